@@ -15,14 +15,14 @@ import psutil
 HERE = pathlib.Path(__file__).parent
 
 
-def run(script, *arguments, gigabytes=16.0):
+def run(script, *arguments, gigabytes=16.0, python=sys.executable):
     """The JSON that `script` prints last, with its "peak_gb". None if it went over the cap.
 
     Nothing compiled is kept from an earlier process.
     """
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(
-            [sys.executable, HERE / script, *map(str, arguments)],
+            [python, HERE / script, *map(str, arguments)],
             stdout=output,
             stderr=subprocess.STDOUT,
             cwd=folder,

@@ -9,7 +9,7 @@ import jaxrefl
 from jaxrefl import methods
 
 
-def experiment(method, prompts, prompt_tokens, steps):
+def experiment(method, prompts, prompt_tokens, steps, remat=None):
     def verifier(reply, task):
         return jaxrefl.Feedback(workload.reward(reply), workload.FEEDBACK)
 
@@ -23,6 +23,7 @@ def experiment(method, prompts, prompt_tokens, steps):
         ),
         learning_rate=workload.LEARNING_RATE,
         batch_size=prompts,
+        compute=jaxrefl.Compute(remat=remat),
     )
 
 
@@ -36,7 +37,8 @@ def main():
             success=None,
             with_feedback=workload.TEACHER,
         )
-    trainer = jaxrefl.Trainer(experiment(method, a.prompts, a.prompt_tokens, a.steps))
+    e = experiment(method, a.prompts, a.prompt_tokens, a.steps, a.remat or None)
+    trainer = jaxrefl.Trainer(e)
     update, began, steps, updates = trainer.learner.update, [], [], []
 
     def noted(*arguments, **options):

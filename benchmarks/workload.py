@@ -23,6 +23,7 @@ def arguments():
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--micro-batch", type=int, help="Sequences in each of a peer's passes.")
     parser.add_argument("--top-k", type=int, help="For SDPO. By default, the whole vocabulary.")
+    parser.add_argument("--remat", action="store_true", help="jaxrefl runs each layer again.")
     return parser.parse_args()
 
 

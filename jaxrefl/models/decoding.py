@@ -3,6 +3,7 @@
 The layers are the trainer's. The weights come from `relayout.prepare`.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -46,17 +47,20 @@ def decode(
     """
     config, table_for = setup.config, setup.rotations(positions)
     matmul = _weights_first if _on_cpu(setup) else jnp.matmul
+
+    @functools.partial(jax.jit, static_argnums=0)  # So that all layers of a kind are traced once.
+    def run(window: int | None, tree: Tree, x: jax.Array, table: Any, cache: Any) -> tuple:
+        layer = Layer(setup, tree, matmul)
+        q, (k, v) = layer.queries(x, table), layer.keys_and_values(x, table)
+        attended, cache = attend(q, k, v, window, cache)
+        return layer.finish(x, attended), cache
+
     x = setup.embed(weights["embedding"], tokens)
     updated: list[Any] = []
     for tree, window, cache in zip(_layers(weights), config.windows, caches, strict=True):
-        layer, table = Layer(setup, tree, matmul), table_for(window)
-        q, (k, v) = layer.queries(x, table), layer.keys_and_values(x, table)
-        attended, cache = attend(q, k, v, window, cache)
+        x, cache = run(window, tree, x, table_for(window), cache)
         updated.append(cache)
-        if not hidden and len(updated) == config.layers:
-            return None, updated
-        x = layer.finish(x, attended)
-    return Norm(setup, weights["norm"])(x), updated
+    return Norm(setup, weights["norm"])(x) if hidden else None, updated
 
 
 def logits(setup: Setup, weights: Tree, hidden: jax.Array) -> jax.Array:

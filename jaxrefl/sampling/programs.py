@@ -59,13 +59,23 @@ class Slots(NamedTuple):
 
 def outline(engine: Engine, pages: int) -> Pools:
     """The shapes and shardings of `empty`, for devices that may not be there."""
-    split = mesh.sharding(engine.model.mesh, ("batch", "heads" if engine.placement.model else None))
-    return jax.tree.map(lambda x: x.update(sharding=split), empty.eval_shape(engine, pages))
+    shapes = jax.eval_shape(functools.partial(_zeros, engine, pages))
+    return jax.tree.map(lambda x: x.update(sharding=_split(engine)), shapes)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def empty(engine: Engine, pages: int) -> Pools:
-    """A cache of `pages` pages for each data shard."""
+    """A cache of `pages` pages for each data shard.
+
+    It is placed as a used one is, or its first prefill would be a program of its own.
+    """
+    return jax.jit(_zeros, static_argnums=(0, 1), out_shardings=_split(engine))(engine, pages)
+
+
+def _split(engine: Engine) -> jax.sharding.NamedSharding:
+    return mesh.sharding(engine.model.mesh, ("batch", "heads" if engine.placement.model else None))
+
+
+def _zeros(engine: Engine, pages: int) -> Pools:
     config, placement = engine.model.config, engine.placement
     shape = (placement.batch_shards, pages, engine.page_size, config.kv_heads, config.head_dim)
     pool = functools.partial(attention.empty_pages, *shape, engine.model.dtype, placement=placement)
@@ -81,7 +91,7 @@ def grow(engine: Engine, pools: Pools, pages: int) -> Pools:
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def copy(engine: Engine, pools: Pools, source: jax.Array, target: jax.Array) -> Pools:
     """Copies the [S, B] `source` pages over the `target` ones."""
-    move = functools.partial(attention.copy_pages, placement=engine.placement)
+    move = jax.jit(functools.partial(attention.copy_pages, placement=engine.placement))
     return jax.tree.map(lambda pool: move(pool, source, target), pools)
 
 

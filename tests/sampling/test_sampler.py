@@ -168,6 +168,13 @@ def test_settings_and_reply_limits_compile_nothing_new():
     assert (programs.decode._cache_size(), programs.prefill._cache_size()) == before
 
 
+def test_a_fresh_cache_and_a_used_one_share_their_prefill_program(caplog):
+    unusual = Sampling(max_new_tokens=1, cache_tokens=1111)
+    with jax.log_compiles():
+        Sampler().sample(common.tiny(), [Request(context(600), (0, 0))], unusual)
+    assert caplog.text.count("Compiling jit(prefill)") == 1
+
+
 def test_a_reply_ends_with_the_models_context():
     (reply,) = Sampler().sample(common.tiny(), [Request(context(2045), (0, 0))], FORTY)
     assert (len(reply.tokens), reply.stopped) == (3, False)
