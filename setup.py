@@ -23,6 +23,7 @@ setup(
     install_requires=[
         "chex",
         "etils[epath]",
+        "filelock",
         "flax>=0.12.8",
         "grain",
         "huggingface_hub",
@@ -31,11 +32,13 @@ setup(
         "jaxlib>=0.10.2,!=0.11.1",
         "jinja2>=3.1.6",
         "jsonschema>=4.18",
+        "matplotlib",
         "numpy",
         "optax",
         "orbax-checkpoint>=0.12",
         "rich",
         "safetensors",
+        "scipy",
         "sentencepiece",
         "tokenizers>=0.21,<1",  # 1.0 has another interface, and transformers cannot share it.
         "typer",

@@ -30,7 +30,7 @@ def with_lengths(experiment, prompt, reply):
 
 
 def with_averaged_teacher(experiment):
-    return dataclasses.replace(experiment, method=methods.SDPO(group_size=8, rate=0.05))
+    return dataclasses.replace(experiment, method=methods.SDPO(group_size=8))
 
 
 def on_mesh(experiment, **sizes):

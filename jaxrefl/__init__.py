@@ -19,8 +19,9 @@ from jaxrefl.episodes import (
 from jaxrefl.errors import UserError
 
 if TYPE_CHECKING:
-    from jaxrefl import advantages, evaluation, losses, methods, models, tasks, verifiers
-    from jaxrefl.acting import Actor, Endpoint, judges, prompts
+    from jaxrefl import advantages, evaluation, losses, methods, models, tasks, testbed, verifiers
+    from jaxrefl.acting import Actor, Endpoint, judges, memory, parsers, prompts
+    from jaxrefl.comparison import Comparison, compare
     from jaxrefl.evaluation import Evaluation
     from jaxrefl.models import LoRA, Mesh
     from jaxrefl.runs import Run
@@ -37,10 +38,13 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # What needs JAX is imported on first use, so that a verifier's worker or `--help` starts at once.
-_MODULES = ("advantages", "evaluation", "losses", "methods", "models", "tasks", "verifiers")
+_MODULES = (
+    "advantages", "evaluation", "losses", "methods", "models", "tasks", "testbed", "verifiers",
+)  # fmt: skip
 _HOMES = {
     "Actor": "acting",
     "Checkpoints": "training.experiment",
+    "Comparison": "comparison",
     "Compute": "training.compute",
     "Divergence": "training.terms",
     "Endpoint": "acting",
@@ -56,17 +60,21 @@ _HOMES = {
     "Sampling": "sampling",
     "Term": "training.terms",
     "Trainer": "training.trainer",
+    "compare": "comparison",
     "judges": "acting",
+    "memory": "acting",
+    "parsers": "acting",
     "prompts": "acting",
     "train": "training.loop",
 }
 
 __all__ = [
-    "Actor", "Checkpoints", "Compute", "Divergence", "Endpoint", "Env", "Episode", "Evaluation",
-    "Experiment", "Feedback", "Learner", "LoRA", "Mesh", "Message", "Method", "Optimizer", "Role",
-    "Row", "Run", "Sampling", "Span", "Task", "Term", "Trainer", "Turn", "UserError", "advantages",
-    "evaluation", "groups", "judges", "losses", "methods", "models", "parents", "prompts", "scores",
-    "tasks", "train", "verifiers",
+    "Actor", "Checkpoints", "Comparison", "Compute", "Divergence", "Endpoint", "Env", "Episode",
+    "Evaluation", "Experiment", "Feedback", "Learner", "LoRA", "Mesh", "Message", "Method",
+    "Optimizer", "Role", "Row", "Run", "Sampling", "Span", "Task", "Term", "Trainer", "Turn",
+    "UserError", "advantages", "compare", "evaluation", "groups", "judges", "losses", "memory",
+    "methods", "models", "parents", "parsers", "prompts", "scores", "tasks", "testbed", "train",
+    "verifiers",
 ]  # fmt: skip
 
 

@@ -21,7 +21,8 @@ class Message:
     """One message of a chat.
 
     Attributes:
-      role: "system", "user", "assistant" or "tool".
+      role: "system", "user", "assistant" or "tool". Or "prefill", for the start of the next reply,
+        which the model goes on from. A prefill that is not the last message is left out.
       content: the text.
       ids: for a reply that a model sampled, the very ids, with the end-of-turn id if one was
         sampled. They are spliced into later contexts; the text is never encoded again.
@@ -209,6 +210,12 @@ class Turn:
         """[T] the ids of the reply."""
         return np.asarray(self.message.ids, np.int32)
 
+    @property
+    def malformed(self) -> bool:
+        """Whether the reply is empty or cut off, or its feedback has the part "malformed" set."""
+        flagged = self.feedback.parts.get("malformed", 0) > 0
+        return self.truncated or not self.reply.strip() or flagged
+
 
 End: TypeAlias = Literal["done", "truncated", "turn_limit", "context_full", "error"]
 
@@ -253,6 +260,11 @@ class Episode:
         return self if self.played or self.parent is None else self.parent.attempt
 
     @property
+    def lineage(self) -> tuple[Episode, ...]:
+        """The first attempt, and all that led from it to this episode, which comes last."""
+        return (*self.parent.lineage, self) if self.parent else (self,)
+
+    @property
     def feedback(self) -> Feedback:
         """The feedback on the last turn."""
         return self.turns[-1].feedback if self.turns else Feedback(None)
@@ -286,6 +298,11 @@ class Episode:
         return self.turns[-1].reply if self.turns else ""
 
     @property
+    def replies(self) -> str:
+        """The replies of all turns, each on a line of its own."""
+        return "\n".join(turn.reply for turn in self.turns)
+
+    @property
     def truncated(self) -> bool:
         """Whether any reply was cut off."""
         return any(turn.truncated for turn in self.turns)
@@ -299,6 +316,10 @@ class Episode:
         """The plain context of `turn`, with no guidance. By default, the whole transcript."""
         later = (m for t in self.turns[:turn] for m in (t.message, *t.observation))
         return (*self.opening, *later)
+
+    def part(self, start: int, stop: int | None = None) -> Episode:
+        """The episode as if it had sampled only the turns from `start`, and ended before `stop`."""
+        return dataclasses.replace(self, pivot=start, turns=self.turns[:stop])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

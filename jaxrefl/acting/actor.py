@@ -1,6 +1,7 @@
 """The verbs that a method is written in."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from jaxrefl.acting import prompts
+from jaxrefl.acting.dictation import dictate
 from jaxrefl.acting.judges import Judge, _judge, graded
 from jaxrefl.acting.play import Play
-from jaxrefl.acting.prompts import Show
+from jaxrefl.acting.prompts import Guide, Show
 from jaxrefl.acting.rollout import Renderer, make_turn
 from jaxrefl.acting.rows import make_row, with_values
 from jaxrefl.acting.stage import Stage
@@ -39,13 +41,25 @@ class Actor(Stage):
         tasks: Sequence[Task],
         n: int = 1,
         *,
+        guides: Sequence[Guide | None] | None = None,
         role: str = "attempt",
         model: str = "policy",
         sampling: Sampling | None = None,
     ) -> list[Episode]:
-        """First attempts. Those at one task form a group, and start from the same state."""
+        """First attempts. Those at one task form a group, and start from the same state.
+
+        `guides` has an entry for each task, or for each attempt: None, or a function that rewrites
+        what the model reads first, such as a `prompts.note`.
+        """
         plays = [dataclasses.replace(p, turns=[]) for p in self._fresh(tasks) for _ in range(n)]
-        return self._play(plays, None, role, model, sampling)
+        if guides is not None:
+            require(
+                len(guides) in (len(tasks), len(plays)),
+                f"{len(guides)} guides for {len(plays)} attempts at {len(tasks)} tasks.",
+            )
+            for index, play in enumerate(plays):
+                play.guidance = guides[index * len(guides) // len(plays)]
+        return self._play(plays, role, model, sampling)
 
     def reflect(
         self,
@@ -75,7 +89,7 @@ class Actor(Stage):
         """New tries after `episodes`, which are attempts, retries or reflections on them.
 
         The environment is reset, the turns before `pivot` are replayed, and `show` decides what
-        the model is told.
+        the model is told. The step's metrics get the shares of retries that helped and that hurt.
         """
         plays = []
         for parent, turn in zip(episodes, np.broadcast_to(pivot, len(episodes)), strict=True):
@@ -84,30 +98,46 @@ class Actor(Stage):
                 0 <= turn < max(len(turns), 1),
                 f"Cannot retry from turn {turn}: episode {parent.attempt.id} has {len(turns)}.",
             )
-            plays += [_child(parent, pivot=int(turn), turns=list(turns[:turn])) for _ in range(n)]
-        return self._play(plays, show, role, model, sampling)
+            fields = {"pivot": int(turn), "guidance": functools.partial(show, parent)}
+            plays += [_child(parent, turns=list(turns[:turn]), **fields) for _ in range(n)]
+        retries = self._play(plays, role, model, sampling)
+        pairs = [(episodes[i // n].attempt, retry) for i, retry in enumerate(retries)]
+        self.log(retries_that_helped=[retry.solved for before, retry in pairs if before.failed])
+        if hurt := [retry.failed for before, retry in pairs if before.solved]:
+            self.log(retries_that_hurt=hurt)
+        return retries
+
+    def grade(
+        self, episodes: Sequence[Episode], replies: Sequence[str], *, role: str = "attempt"
+    ) -> list[Episode]:
+        """What each episode's task says of a given first reply, such as a part of a longer one.
+
+        The results have a score and feedback, and no tokens.
+        """
+        plays = [_child(episode) for episode in episodes]
+        dictate(plays, replies, self.pool)
+        self.failures.record("The verifier or environment", [play.error for play in plays])
+        return self._rewarded(self._finish(plays, None, role, "policy"))
 
     def generate(
         self,
         prompts: Sequence[Prompt],
         n: int = 1,
         *,
-        about: Sequence[Episode] | None = None,
+        about: Sequence[Episode] | Sequence[Task] | None = None,
         role: str = "generation",
         model: str = "policy",
         sampling: Sampling | None = None,
     ) -> list[Episode]:
-        """Ungraded replies to any prompts. `about` gives each prompt's episode a parent."""
-        if about is None:
-            starts = self._fresh([Task(role, prompt) for prompt in prompts])
-        else:
-            starts = [_child(parent) for parent in about]
+        """Ungraded replies to any prompts. `about` gives each prompt its parent or its task."""
+        subjects = [Task(role, prompt) for prompt in prompts] if about is None else about
+        starts = [_child(x) if isinstance(x, Episode) else self._fresh([x])[0] for x in subjects]
         plays = [
             dataclasses.replace(start, played=False, opening=messages, context=messages, turns=[])
             for start, messages in zip(starts, map(chat, prompts), strict=True)
             for _ in range(n)
         ]
-        rollout = self._rollout(model, sampling)
+        rollout = self._rollout(model, sampling or self._for_reflections())
         for play in rollout.reply(plays):
             play.end = "truncated" if play.turns[-1].truncated else "done"
         self.counts[f"unanswered/{role}"] += sum(not play.turns for play in plays)
@@ -168,6 +198,7 @@ class Actor(Stage):
         context: Show | None = None,
         teacher: Show | None = None,
         terms: str | Sequence[str] | None = None,
+        temperature: float | None = None,
         model: str = "policy",
         **arrays: Any,
     ) -> list[Row]:
@@ -180,16 +211,17 @@ class Actor(Stage):
             what they were sampled under.
           teacher: what a teacher reads before the same tokens. By default, the training context.
           terms: the names of the terms that the rows feed. By default, all.
+          temperature: what they are scored at. By default, what they were sampled at.
           model: the model that is trained on the rows.
           **arrays: more arrays like `advantage`, which losses ask for by name. One named `mask`
             says which tokens count.
         """
         render = Renderer(self._model(model), self.sampling)
         fed = (terms,) if isinstance(terms, str) else None if terms is None else tuple(terms)
-        rows = [
-            make_row(e, render, context=context, teacher=teacher, own=e.model == model, terms=fed)
-            for e in episodes
-        ]
+        make = functools.partial(
+            make_row, context=context, teacher=teacher, terms=fed, temperature=temperature
+        )
+        rows = [make(episode, render, own=episode.model == model) for episode in episodes]
         self.shortened += render.shortened
         return with_values(
             rows, arrays if advantage is None else {"advantage": advantage, **arrays}
@@ -204,30 +236,33 @@ class Actor(Stage):
         return list(itertools.chain.from_iterable(both))
 
     def score(
-        self, rows: Sequence[Row], name: str = "logp", *, model: str = "policy"
+        self,
+        rows: Sequence[Row],
+        name: str = "logp",
+        *,
+        model: str = "policy",
+        teacher: str = "teacher",
     ) -> list[np.ndarray]:
         """A [T] array for each row, with no gradient, from the weights as they are now.
 
         `name` is "logp", "entropy" or "value"; or "teacher_logp" or "teacher_entropy" to score
-        under the rows' teacher contexts. Put the result on the rows under the name that a loss
-        asks for, and the update does not compute it again.
+        under the rows' teacher contexts; or "reverse_kl" or "forward_kl" between `model` and the
+        role `teacher`, over the whole vocabulary. Put the result on the rows under the name that
+        a loss asks for, and the update does not compute it again.
         """
         self._require_local(model)
         require(self.scorer, "This actor was made without a learner, so it cannot score rows.")
         assert self.scorer
-        return self.scorer(rows, name, model)
+        return self.scorer(rows, name, model, teacher)
 
     def _play(
-        self,
-        plays: list[Play],
-        guide: Show | None,
-        role: str,
-        model: str,
-        sampling: Sampling | None,
+        self, plays: list[Play], role: str, model: str, sampling: Sampling | None
     ) -> list[Episode]:
         rollout = self._rollout(model, sampling)
-        rollout.play(plays, guide)
-        episodes = self._finish(plays, rollout, role, model)
+        rollout.play(plays)
+        return self._rewarded(self._finish(plays, rollout, role, model))
+
+    def _rewarded(self, episodes: list[Episode]) -> list[Episode]:
         if self.reward is None:
             return episodes
         judgements = self.judge([e for e in episodes if e.turns and e.end != "error"], self.reward)

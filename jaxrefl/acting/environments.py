@@ -44,7 +44,7 @@ class Environments:
         gates: dict[object, _Gate] = {}
         self._gates = []
         for index, play in enumerate(plays):
-            kind = _kind(play.task)
+            kind = kind_of(play.task)
             cap = getattr(kind, "concurrency", None if kind is None else 1) or math.inf
             self._gates.append(gates.setdefault(kind, _Gate(cap)))
             self._gates[-1].queue.append(index)
@@ -95,7 +95,7 @@ class Environments:
         self._workers.start(index, functools.partial(call, play), index % hosts.count(), stay=stay)
 
 
-def _kind(task: Task) -> object:
+def kind_of(task: Task) -> object:
     """Equal for tasks whose environments one class, or one piece of code, makes."""
     make: Any = task.env
     while isinstance(make, functools.partial):

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from jaxrefl.acting.prompts import Show, guided
+from jaxrefl.acting.prompts import Guide, guided
 from jaxrefl.episodes import Chat, End, Env, Episode, Feedback, Task, Turn, chat
 
 
@@ -13,6 +13,7 @@ class Play:
 
     Attributes:
       context: the messages that the next reply is sampled under, guidance included.
+      guidance: rewrites the context of the first reply that it samples.
       env: the open environment, on the one host that runs it.
     """
 
@@ -27,6 +28,7 @@ class Play:
     turns: list[Turn] = dataclasses.field(default_factory=list)
     end: End | None = None
     error: str | None = None
+    guidance: Guide | None = None
     env: Env | None = None
 
     def reset(self) -> tuple[Chat, int | None]:
@@ -53,10 +55,10 @@ class Play:
         later = (m for turn in self.turns for m in (turn.message, *turn.observation))
         self.opening, self.context = opening, (*opening, *later)
 
-    def guide(self, show: Show | None) -> None:
-        """Lets `show` rewrite the context, if the next reply is the first of a retry."""
-        if show and self.parent and len(self.turns) == self.pivot:
-            self.context = guided(show, self.parent, self.context)
+    def guide(self) -> None:
+        """Applies the guidance, if the next reply is the first."""
+        if self.guidance and len(self.turns) == self.pivot:
+            self.context = guided(self.guidance, self.context)
 
     def step(self) -> tuple[Chat | None, Feedback]:
         """Hands the last reply to the environment."""
@@ -96,7 +98,7 @@ class Play:
             model=model,
             group=self.group,
             seed=self.seed,
-            opening=self.opening,
+            opening=self.opening or chat(self.task.prompt),  # If the environment never opened.
             turns=tuple(self.turns),
             end=self.end,
             error=self.error,

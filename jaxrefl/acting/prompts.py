@@ -2,39 +2,47 @@
 
 Each is a `Show`: from an episode and the plain context, to the context that the model reads. The
 episode is the attempt or reflection that is being followed up. Write your own in the same form.
+A first attempt follows up nothing, so what rewrites its context is a `Guide`, of the context alone.
 """
 
 import dataclasses
+import functools
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from jaxrefl.episodes import Chat, Episode, Message, Prompt, chat
 from jaxrefl.errors import UserError, unknown
 
 __all__ = [
-    "FollowUp", "Hint", "Show", "as_example", "ask_reflection", "extend", "fill", "guided",
-    "plain", "what_happened", "with_feedback", "with_reflection",
+    "Ask", "FollowUp", "Guide", "Hint", "Show", "as_example", "ask_reflection", "check", "extend",
+    "fill", "hints", "note", "plain", "what_happened", "with_feedback", "with_reflection",
 ]  # fmt: skip
 
 Show: TypeAlias = Callable[[Episode, Chat], Prompt]
+Guide: TypeAlias = Callable[[Chat], Prompt]
 
 _FIELDS: dict[str, Callable[[Episode], object]] = {
     "task": lambda e: e.attempt.opening[-1].content,
     "reply": lambda e: e.attempt.reply,
-    "transcript": lambda e: "\n".join(f"{m.role}: {m.content}" for m in e.attempt.history()),
+    "replies": lambda e: e.attempt.replies,
+    "transcript": lambda e: _transcript(e.attempt),
+    "turns": lambda e: _numbered(e.attempt),
+    "parts": lambda e: _checklist(e.attempt),
     "feedback": lambda e: e.attempt.feedback.text or _verdict(e.attempt),
     "verdict": lambda e: _verdict(e.attempt),
     "score": lambda e: "none" if e.attempt.score is None else f"{e.attempt.score:g}",
     "answer": lambda e: e.task.answer or "",
     "reflection": lambda e: "" if e.played else e.reply,
+    "reflections": lambda e: "\n".join(x.reply for x in e.lineage if not x.played),
+    "transcripts": lambda e: "\n\n".join(_transcript(x) for x in e.lineage if x.played),
 }
 _NEVER_SHORTENED = ("task", "state", "verdict", "score", "answer")
 
 
-def guided(show: Show, episode: Episode, context: Chat) -> Chat:
-    """What `show` makes of `context`, with the tools of `context` still on offer."""
-    return _with_tools_of(context, chat(show(episode, context)))
+def guided(guide: Guide, context: Chat) -> Chat:
+    """What `guide` makes of `context`, with the tools of `context` still on offer."""
+    return _with_tools_of(context, chat(guide(context)))
 
 
 def plain(episode: Episode, context: Chat) -> Chat:
@@ -62,16 +70,21 @@ class FollowUp:
     After a reflection, the chat that goes on is the one in which the reflection was written.
     Besides the usual fields there is {state}: what the model last read in the plain context, which
     is the task, or at a pivot the observation before it.
+
+    Attributes:
+      keep: whether the guidance and the earlier tries that the attempt saw stay in the chat.
     """
 
     template: str
+    keep: bool = dataclasses.field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         check(self.template, "state")
 
     def __call__(self, episode: Episode, context: Chat) -> Chat:
-        if not episode.played and episode.turns:
-            earlier = (*episode.turns[-1].prompt, episode.turns[-1].message)
+        if episode.turns and (self.keep or not episode.played):
+            last = episode.turns[-1]
+            earlier = (*last.prompt, last.message, *last.observation)
         else:
             earlier = episode.attempt.history()
         asked = fill(self.template, episode, state=_state(episode.attempt, context))
@@ -91,18 +104,45 @@ class Hint:
         return extend(context, fill(self.template, episode))
 
 
-def fill(template: str, episode: Episode, *, role: str = "user", **more: str) -> Message:
+@dataclasses.dataclass(frozen=True)
+class Ask:
+    """`template` as the only message."""
+
+    template: str
+
+    def __post_init__(self) -> None:
+        check(self.template)
+
+    def __call__(self, episode: Episode, context: Chat) -> Chat:
+        return (fill(self.template, episode),)
+
+
+def hints(told: Mapping[Episode, Message]) -> Show:
+    """Like `Hint`, with a message of its own for each episode. Others get the plain context."""
+    return lambda episode, context: extend(context, told[episode]) if episode in told else context
+
+
+def note(template: str, *, first: bool = False, **fields: str) -> Guide:
+    """Adds `template`, filled from `fields`, to the last user message, or puts it at its start."""
+    return functools.partial(_precede if first else extend, message=fill(template, **fields))
+
+
+def fill(
+    template: str, episode: Episode | None = None, *, role: str = "user", **more: str
+) -> Message:
     """A message from `template`, whose {fields} come from `episode` and from `more`.
 
-    The fields are task, reply, transcript, feedback, verdict, score, answer and reflection. What
-    is filled in stays text, braces and all, and is what gets shortened if a context is too long.
+    An episode gives task, reply (the last), replies, transcript, turns (the transcript, numbered
+    from 1), feedback, parts (met or not), verdict, score, answer and reflection; and of its whole
+    lineage, reflections and transcripts. What is filled in stays text, braces and all, and is what
+    gets shortened if a context is too long.
     """
-    check(template, *more)
+    check(template, *more, episode=episode is not None)
     text, spare = "", []
     for literal, name, _, _ in string.Formatter().parse(template):
         text += literal
         if name is not None:
-            value = str(more[name] if name in more else _FIELDS[name](episode))
+            value = str(more[name] if name in more or not episode else _FIELDS[name](episode))
             if value and name not in _NEVER_SHORTENED:
                 spare.append((len(text), len(text) + len(value)))
             text += value
@@ -123,19 +163,45 @@ def extend(context: Chat, message: Message) -> Chat:
     )
 
 
-def check(template: str, *more: str) -> None:
-    """Refuses a template with a field that `fill` would not know."""
+def check(template: str, *more: str, episode: bool = True) -> None:
+    """Refuses a template with a field that `fill` would not know, with an `episode` or without."""
+    known = [*_FIELDS, *more] if episode else more
     try:
         names = [name for _, name, _, _ in string.Formatter().parse(template) if name is not None]
     except ValueError as error:
         raise UserError(f"In {template!r}: {error}. Write {{{{ or }}}} for a brace.") from None
     for name in names:
-        if name not in _FIELDS and name not in more:
-            raise unknown("template field", name, [*_FIELDS, *more])
+        if name not in known:
+            raise unknown("template field", name, known)
+
+
+def _precede(context: Chat, message: Message) -> Chat:
+    if context[-1].role != message.role:
+        return (*context, message)
+    return (*context[:-1], *extend((message,), context[-1]))
 
 
 def _verdict(attempt: Episode) -> str:
+    if attempt.score is None:
+        return "That was not graded."
     return "That is right." if attempt.solved else "That is not right."
+
+
+def _transcript(attempt: Episode) -> str:
+    return "\n".join(f"{m.role}: {m.content}" for m in attempt.history())
+
+
+def _numbered(attempt: Episode) -> str:
+    lines = [f"{m.role}: {m.content}" for m in attempt.opening]
+    for number, turn in enumerate(attempt.turns, 1):
+        lines.append(f"assistant, turn {number}: {turn.reply}")
+        lines += [f"{m.role}: {m.content}" for m in turn.observation]
+    return "\n".join(lines)
+
+
+def _checklist(attempt: Episode) -> str:
+    parts = attempt.feedback.parts.items()
+    return "\n".join(f"{'Met' if score >= 1 else 'Not met'}: {name}" for name, score in parts)
 
 
 def _state(attempt: Episode, context: Chat) -> str:

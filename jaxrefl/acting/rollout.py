@@ -10,7 +10,6 @@ import numpy as np
 from jaxrefl.acting.environments import Environments
 from jaxrefl.acting.failures import Failures
 from jaxrefl.acting.play import Play
-from jaxrefl.acting.prompts import Show
 from jaxrefl.acting.workers import Pool, Workers
 from jaxrefl.episodes import Chat, Feedback, Message, Turn
 from jaxrefl.models import Model
@@ -76,8 +75,8 @@ class Rollout:
     failures: Failures
     _asked: dict[Request, tuple[int, Chat]] = dataclasses.field(default_factory=dict)
 
-    def play(self, plays: Sequence[Play], guide: Show | None) -> None:
-        """Plays each episode in its environment. `guide` rewrites the first context of a retry.
+    def play(self, plays: Sequence[Play]) -> None:
+        """Plays each episode in its environment.
 
         A reply goes to its environment as soon as it ends. Without overlap the next turns are
         asked for only once all else is done, so that no batch depends on timing.
@@ -89,7 +88,7 @@ class Rollout:
                 if envs.ready and (overlap or not (envs.busy or self._asked)):
                     ready, envs.ready = sorted(envs.ready), []
                     for index in ready:
-                        plays[index].guide(guide)
+                        plays[index].guide()
                     for index in self._ask(plays, ready):
                         envs.resume(index)
                 for index in self._take_replies(plays):

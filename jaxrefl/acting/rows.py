@@ -1,5 +1,6 @@
 """From episodes to rows: each reply's ids, under the context that a method chooses for them."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ def make_row(
     teacher: Show | None,
     own: bool,
     terms: tuple[str, ...] | None,
+    temperature: float | None,
 ) -> Row:
     """The row of the turns that `episode` sampled itself.
 
@@ -29,8 +31,10 @@ def make_row(
       teacher: gives the teacher's context, if it has one of its own.
       own: whether that model sampled the episode, so that its log-probabilities are comparable.
       terms: the terms that the row feeds.
+      temperature: to score at. None keeps the one that it was sampled at.
     """
     form = render.model.chat
+    temperature = temperature or (episode.turns[-1].temperature if episode.turns else 1.0)
     spans, sampler_logp = [], [np.zeros(0, np.float32)]
     for index, turn in enumerate(episode.turns[episode.pivot :], episode.pivot):
         if turn.message.vocabulary == form.vocabulary:
@@ -43,12 +47,12 @@ def make_row(
             ids = _shown(context, episode, index, render)
         seen = _shown(teacher, episode, index, render) if teacher else None
         spans.append(Span(ids, tokens, seen, index))
-        comparable = own and np.array_equal(ids, turn.context)
+        comparable = own and temperature == turn.temperature and np.array_equal(ids, turn.context)
         sampler_logp.append(turn.logp if comparable else np.full(len(tokens), np.nan, np.float32))
     return Row(
         tuple(spans),
         {"sampler_logp": np.concatenate(sampler_logp)},
-        temperature=episode.turns[-1].temperature if episode.turns else 1.0,
+        temperature=temperature,
         terms=terms,
         episode=episode.id,
     )
@@ -67,4 +71,5 @@ def with_values(rows: list[Row], arrays: Mapping[str, Any]) -> list[Row]:
 def _shown(show: Show, episode: Episode, turn: int, render: Renderer) -> np.ndarray:
     """Guidance goes where it would in sampling: before the episode's own first reply."""
     start = episode.history(episode.pivot)
-    return render((*guided(show, episode, start), *episode.history(turn)[len(start) :]))[0]
+    shown = guided(functools.partial(show, episode), start)
+    return render((*shown, *episode.history(turn)[len(start) :]))[0]

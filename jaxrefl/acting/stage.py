@@ -20,7 +20,7 @@ from jaxrefl.models import Model
 from jaxrefl.sampling import Sampling
 from jaxrefl.sampling.sampler import Sampler
 
-Scorer = Callable[[Sequence[Row], str, str], list[np.ndarray]]
+Scorer = Callable[[Sequence[Row], str, str, str], list[np.ndarray]]
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -91,13 +91,24 @@ class Stage:
                 sampler.release()
         return Rollout(render, self.samplers[model], path, self.pool, self.failures)
 
+    def _for_reflections(self) -> Sampling:
+        if (limit := self.sampling.max_reflection_tokens) is None:
+            return self.sampling
+        least = min(self.sampling.min_new_tokens, limit)
+        return dataclasses.replace(self.sampling, max_new_tokens=limit, min_new_tokens=least)
+
     def _finish(
-        self, plays: Sequence[Play], by: Rollout | RemoteRollout | Renderer, role: str, model: str
+        self,
+        plays: Sequence[Play],
+        by: Rollout | RemoteRollout | Renderer | None,
+        role: str,
+        model: str,
     ) -> list[Episode]:
         numbered = enumerate(plays, len(self.episodes))
         episodes = [play.episode(f"{self.step}-{i}", role, model) for i, play in numbered]
         self.episodes += episodes
-        self.shortened += (by.render if isinstance(by, Rollout) else by).shortened
+        if by:
+            self.shortened += (by.render if isinstance(by, Rollout) else by).shortened
         return episodes
 
     def _revise(self, episodes: Sequence[Episode]) -> list[Episode]:

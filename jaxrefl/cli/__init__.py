@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command("train")(commands.train)
 app.command("eval")(commands.evaluate)
+app.command("compare")(commands.compare)
 app.command("check")(commands.check)
 app.command("plan")(commands.plan)
 app.command("bench")(commands.bench)

@@ -57,6 +57,40 @@ def evaluate(
     evaluating.run(target, experiment, task, (*(set or ()), *changes), step, json)
 
 
+def compare(
+    file: options.File = None,
+    methods: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Methods from 'jaxrefl list'.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(help="Runs of each.")] = 3,
+    grid: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A.B=V,W", help="Tries each value, such as learning_rate=1e-4,3e-4."),
+    ] = None,
+    budget: Annotated[
+        int | None, typer.Option(help="Sampled tokens per run. By default, the first run's.")
+    ] = None,
+    task: options.Task = None,
+    model: options.Model = None,
+    steps: Annotated[int | None, typer.Option(help="Of the first run, without --budget.")] = None,
+    out: Annotated[
+        str, typer.Option(help="For the runs, the table and the plot.")
+    ] = "runs/compare",
+    set: options.Set = None,
+    json: options.Json = False,
+) -> None:
+    """Train methods at an equal budget of sampled tokens, and show a table and a plot.
+
+    Reflections and retries count. Finished runs are skipped, and stopped ones resume.
+
+    Example: jaxrefl compare --model testbed --methods grpo,rltf,sdpo --seeds 3
+    """
+    from jaxrefl.cli import comparing, recipe
+
+    arguments = recipe.Recipe(file, None, task, model, steps, None, tuple(set or ()))
+    comparing.run(arguments, methods, tuple(grid or ()), seeds, budget, out, json)
+
+
 def check(
     file: options.File = None,
     method: options.Method = None,

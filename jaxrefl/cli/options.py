@@ -14,7 +14,7 @@ File = Annotated[
 ]
 Method = Annotated[str | None, typer.Option(help="A method from 'jaxrefl list'.")]
 Task = Annotated[str | None, typer.Option(help="A task from 'jaxrefl list', or a data file.")]
-Model = Annotated[str | None, typer.Option(help="A hub id, a folder, or 'tiny'.")]
+Model = Annotated[str | None, typer.Option(help="A hub id, a folder, 'testbed' or 'tiny'.")]
 Steps = Annotated[int | None, typer.Option(help="Training steps. They may grow on resume.")]
 Seed = Annotated[int | None, typer.Option(help="For data order and sampling.")]
 Set = Annotated[

@@ -11,7 +11,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jaxrefl import methods, tasks
+from jaxrefl import methods, tasks, testbed
 from jaxrefl.acting import prompts
 from jaxrefl.cli import overrides
 from jaxrefl.errors import UserError, require, unknown
@@ -47,7 +47,7 @@ def demo() -> Experiment:
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The arguments of `jaxrefl train`. They change the experiment in `file`, or else the demo."""
+    """The arguments of `jaxrefl train`. They change a file's experiment, or a built-in one."""
 
     file: str | None = None
     method: str | None = None
@@ -67,12 +67,19 @@ class Recipe:
             if self.method not in CATALOGUE:
                 raise unknown("method", self.method, CATALOGUE)
             given["method"] = CATALOGUE[self.method].make()
+        if self.file:
+            base = from_file(self.file)
+        elif self.model == "testbed":
+            base = testbed.experiment(given.pop("method", None))
+        else:
+            base = self._without_the_demos_tuning(task_options)
+        if "method" in given and (self.model or base.model) == "testbed":
+            given["method"] = testbed.adapt(given["method"])
         if self.task is not None or task_options:
             require(
                 self.task or not self.file, "--set tasks... needs --task, when a file is given."
             )
-            given["tasks"] = _tasks(DEMO_TASK if self.task is None else self.task, task_options)
-        base = from_file(self.file) if self.file else self._without_the_demos_tuning(task_options)
+            given["tasks"] = _tasks(self.task or base.task_set.name, task_options)
         base = dataclasses.replace(base, **{k: v for k, v in given.items() if v is not None})
         evaluation = changes.get("evaluation")
         sampling = evaluation.pop("sampling", None) if isinstance(evaluation, dict) else None

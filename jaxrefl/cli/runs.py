@@ -29,8 +29,9 @@ def open_target(target: str, recipe: Recipe, step: int | None) -> Trainer:
     require(saved, f"{target} has no checkpoint yet.")
     require(step is None or step in saved, f"{target} has checkpoints at {saved}, not at {step}.")
     trainer = Trainer(for_sampling(_experiment(run, recipe)))
+    same = type(trainer.experiment.method).__name__ == run.config["experiment"]["method"]["class"]
     checkpointer = Checkpointer(run.path / "checkpoints")
-    Snapshots(trainer, checkpointer).restore_weights(saved[-1] if step is None else step)
+    Snapshots(trainer, checkpointer).restore_for_sampling(saved[-1] if step is None else step, same)
     return trainer
 
 
@@ -71,7 +72,8 @@ def _from_settings(stored: dict[str, Any], task: str | None) -> Recipe:
         "template_args", stored["template_args"]
     )
     method = names.get(stored["method"]["class"], "grpo")
-    return Recipe(method=method, task=task or name or DEMO_TASK, set=tuple(changes))
+    model = "testbed" if stored["model"] == "testbed" else None  # For its prompts.
+    return Recipe(method=method, task=task or name or DEMO_TASK, model=model, set=tuple(changes))
 
 
 def _assignments(name: str, fields: dict[str, Any]) -> list[str]:

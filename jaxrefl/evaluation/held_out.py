@@ -12,6 +12,7 @@ from jaxrefl.errors import check_fields, require
 from jaxrefl.evaluation.statistics import interval, pass_at_k
 from jaxrefl.sampling import Sampling
 
+Attempt = Callable[[Actor, Sequence[Task], int], Sequence[Episode]]
 Retry = Callable[[Actor, Sequence[Episode]], Sequence[Episode]]
 
 
@@ -21,6 +22,7 @@ class Evaluation:
 
     Attributes:
       every: steps between evaluations. There is always one before the first and after the last.
+      every_tokens: the same in sampled tokens.
       sampling: by default the training settings, and greedy if `samples` is 1.
       samples: first attempts per task. Their mean success is avg@n, and they give pass@k.
       attempts: the K of success within K attempts. A failure is retried as the method would.
@@ -29,6 +31,7 @@ class Evaluation:
     """
 
     every: int | None = None
+    every_tokens: int | None = None
     sampling: Sampling | None = None
     samples: int = 1
     attempts: int = 2
@@ -36,7 +39,7 @@ class Evaluation:
     sets: Mapping[str, Sequence[Task]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_fields(self, positive="every samples attempts", non_negative="limit")
+        check_fields(self, positive="every every_tokens samples attempts", non_negative="limit")
         require("held_out" not in self.sets, "The set name 'held_out' is taken. Choose another.")
 
     def task_sets(self, held_out: Sequence[Task]) -> dict[str, Sequence[Task]]:
@@ -51,11 +54,15 @@ class Evaluation:
 
 
 def measure(
-    actor: Actor, tasks: Sequence[Task], evaluation: Evaluation, retry: Retry
+    actor: Actor,
+    tasks: Sequence[Task],
+    evaluation: Evaluation,
+    retry: Retry,
+    attempt: Attempt = Actor.attempt,
 ) -> dict[str, Any]:
     """Tries `tasks`, and returns a line of eval.jsonl. A reply with no score is not a success."""
     n = evaluation.samples
-    first = actor.attempt(tasks, n)
+    first = attempt(actor, tasks, n)
     right = np.array([episode.solved for episode in first])
     in_the_end, open_ones = right.copy(), dict(enumerate(first))
     for _ in range(evaluation.attempts - 1):

@@ -16,7 +16,9 @@ from jaxrefl.losses._policy import (
     negative_entropy,
     ratio,
     reinforce,
+    sequence_clipped,
     shaped,
+    shaped_ratio,
 )
 from jaxrefl.losses._preference import dpo, ipo
 from jaxrefl.losses._supervised import clipped_value, distill, likelihood
@@ -43,9 +45,11 @@ __all__ = [
     "negative_entropy",
     "ratio",
     "reinforce",
+    "sequence_clipped",
     "sequence_mean",
     "sequence_sum",
     "shaped",
+    "shaped_ratio",
     "token_mean",
     "vanishes",
     "vanishes_without_advantage",

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrefl.errors import require
-from jaxrefl.losses._arrays import bounded, constant, float32, log_ratio, row_mean
+from jaxrefl.losses._arrays import bounded, constant, float32, log_ratio, row_mean, row_sum
 from jaxrefl.losses._declarations import vanishes_without_advantage
 
 
@@ -108,6 +108,33 @@ def shaped(logp: jax.Array, advantage: jax.Array, *, c: float = 0.1) -> jax.Arra
     """
     require(c > 0, f"shaped needs c > 0, but got {c}.")
     return -constant(advantage) * jax.nn.sigmoid(float32(logp) - jnp.log(c))
+
+
+@vanishes_without_advantage
+def shaped_ratio(
+    logp: jax.Array, old_logp: jax.Array, advantage: jax.Array, *, c: float = 1.0
+) -> jax.Array:
+    """[B, T] HeRL's form of `shaped`, on the ratio: `-A * r / (r + c)`."""
+    return shaped(log_ratio(logp, old_logp), advantage, c=c)
+
+
+@vanishes_without_advantage
+def sequence_clipped(
+    logp: jax.Array,
+    old_logp: jax.Array,
+    advantage: jax.Array,
+    mask: jax.Array,
+    *,
+    low: float = 0.2,
+    high: float = 0.2,
+) -> jax.Array:
+    """[B, T] the clipped loss with one ratio per row, the product of `r` over `mask`.
+
+    Every token has the whole row's loss. Aggregate it with `sequence_mean`.
+    """
+    whole = jnp.exp(bounded(row_sum(log_ratio(logp, old_logp), mask)))
+    advantage = constant(advantage)
+    return -advantage * _clip(whole, advantage, low, high, None)
 
 
 def negative_entropy(entropy: jax.Array) -> jax.Array:

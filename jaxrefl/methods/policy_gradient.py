@@ -61,6 +61,10 @@ class PolicyGradient(Method):
             if coefficient
         ]
 
+    def fed(self, *names: str) -> list[str]:
+        """`names` and those of the regularizers: the terms of a row that feeds only some."""
+        return [*names, *(term.name for term in self.regularizers())]
+
     def rows(
         self, actor: Actor, episodes: Sequence[Episode], advantage: Any, **options: Any
     ) -> list:

@@ -1,11 +1,13 @@
 """Between rows, whose lengths differ, and the [B, T] arrays that token-level credit works on."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrefl.acting import Actor
+from jaxrefl.acting.judges import Label
 from jaxrefl.episodes import Episode, Row
 
 
@@ -47,3 +49,35 @@ def log_ratio(actor: Actor, rows: Sequence[Row]) -> tuple[list[Row], np.ndarray]
     """[B, T] `old_logp - ref_logp`, and the rows with both on them, so neither is scored again."""
     old, reference = actor.score(rows), actor.score(rows, model="reference")
     return attach(rows, old_logp=old, ref_logp=reference), stack(old) - stack(reference)
+
+
+def per_turn(episode: Episode, values: Sequence[float] | np.ndarray) -> np.ndarray:
+    """[T] from one value for each turn that `episode` sampled."""
+    return np.repeat(values, [len(turn.logp) for turn in episode.turns[episode.pivot :]])
+
+
+def on_last(rows: Sequence[Row], values: Sequence[float] | np.ndarray) -> np.ndarray:
+    """[B, T] each row's value on its last token."""
+    ends = (np.arange(len(row)) == len(row) - 1 for row in rows)
+    return stack([np.where(end, value, 0) for end, value in zip(ends, values, strict=True)])
+
+
+def join(rows: Sequence[Row]) -> Row:
+    """One row with the replies of all `rows`, each still under its own context."""
+    arrays = {name: np.concatenate([row.arrays[name] for row in rows]) for name in rows[0].arrays}
+    spans = tuple(span for row in rows for span in row.spans)
+    return dataclasses.replace(rows[0], spans=spans, arrays=arrays, episode=rows[-1].episode)
+
+
+def marked(
+    actor: Actor, episode: Episode, labels: Iterable[Label], unmarked: float = 0.0
+) -> np.ndarray:
+    """[T] each label's score on all tokens that overlap it. Of several scores the lowest counts."""
+    form = actor.models[episode.model].chat
+    turns = [np.full(len(turn.logp), np.nan) for turn in episode.turns]
+    for label in labels:
+        turn = episode.turns[label.turn]
+        before = max(turn.message.content.rfind(turn.reply), 0)  # The reasoning block.
+        found = form.covering(turn.tokens, before + label.start, before + label.end)
+        turns[label.turn][found] = np.fmin(turns[label.turn][found], label.score)
+    return np.nan_to_num(np.concatenate([np.zeros(0), *turns[episode.pivot :]]), nan=unmarked)

@@ -2,6 +2,7 @@
 
 import bisect
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -90,7 +91,8 @@ class ChatFormat:
         text inside a message stays text, so no message can forge a turn. The tools of all the
         messages are on offer.
         """
-        messages = chat(messages)
+        given = chat(messages)
+        messages = tuple(message for message in given if message.role != "prefill")
         require(messages, "A prompt needs at least one message.")
         text, sampled = self._cut_out_replies(messages)
         text = self._control.sub(lambda match: MARK + match[0], text)
@@ -99,6 +101,9 @@ class ChatFormat:
         fillings = iter(sampled)
         for i in self._tokenizer.encode(text):
             ids += next(fillings) if i == GAP_ID else [i]
+        if (last := given[-1]).role == "prefill":
+            own = last.ids is not None and last.vocabulary == self.vocabulary
+            ids += (last.ids or ()) if own else self.encode(last.content).tolist()
         return np.array(ids, np.int32)
 
     def read(self, ids: Ids, context: Ids = ()) -> tuple[str, str, bool]:
@@ -111,6 +116,20 @@ class ChatFormat:
         text = self.decode(ids[:-1] if len(ids) and ids[-1] in self.stop_ids else ids)
         opened = self.decode(context[-2 * len(_OPEN) :]).rstrip().endswith(_OPEN)
         return text, *without_reasoning(_OPEN * opened + text)
+
+    def covering(self, ids: Ids, start: int, end: int) -> slice:
+        """The tokens that hold any part of `decode(ids)[start:end]`. Nothing is encoded again."""
+        whole = self.decode(ids)
+
+        def reach(count: int) -> float:
+            """The characters that `count` tokens spell, and a half if they stop inside one."""
+            text = self.decode(ids[:count])
+            complete = len(os.path.commonprefix([text, whole]))  # noqa: RUF071 No paths here.
+            return complete + (complete < len(text)) / 2
+
+        counts = range(len(ids) + 1)
+        first = bisect.bisect_right(counts, start, key=reach) - 1
+        return slice(first, bisect.bisect_left(counts, end, key=reach) if end > start else first)
 
     def fit(self, messages: Prompt, limit: int) -> tuple[np.ndarray, Chat, int]:
         """Renders `messages` in at most `limit` ids, if shortening their spare ranges allows it.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxrefl.errors import UserError, require, unknown
-from jaxrefl.models import layout, tiny, weights
+from jaxrefl.models import layout, testbed, tiny, weights
 from jaxrefl.models.chat import ChatFormat, read_chat
 from jaxrefl.models.config import DecoderConfig, LoRA
 from jaxrefl.models.families import read_config
@@ -42,16 +42,16 @@ def describe(
     """Reads a model's config and chat format, and neither reads nor downloads its weights.
 
     Args:
-      source: a Hugging Face hub id, a folder, or "tiny".
+      source: a Hugging Face hub id, a folder, "testbed" or "tiny".
       template_args: variables for the chat template, such as `{"enable_thinking": False}`.
     """
     require(
         isinstance(source, str | os.PathLike) and source,
-        f"A model is a hub id, a folder or 'tiny', not {source!r:.80}.",
+        f"A model is a hub id, a folder, 'testbed' or 'tiny', not {source!r:.80}.",
     )
     if source == "tiny":
         return ModelInfo("tiny", tiny.CONFIG, tiny.chat_format(template_args))
-    files = find(source)
+    files = testbed.source() if source == "testbed" else find(source)
     fields = files.json("config.json")
     try:
         config = read_config(fields)
@@ -79,7 +79,7 @@ def load(
     """Puts a model's weights on `mesh`.
 
     Args:
-      source: a Hugging Face hub id, a folder, "tiny", or what `describe` returned.
+      source: a Hugging Face hub id, a folder, "testbed", "tiny", or what `describe` returned.
       mesh: from `Mesh.build`.
       dtype: what to compute in. By default float32 on a CPU and bfloat16 on an accelerator.
         Trained weights are always float32; frozen matrices are stored in this dtype.

@@ -26,7 +26,10 @@ _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _PATIENCE = 10
 """Seconds to wait for the hub's first answer."""
 
-_KINDS = "A model is a hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, a folder, or 'tiny'."
+_KINDS = (
+    "A model is a hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, a folder, 'testbed' or "
+    "'tiny'."
+)
 
 
 @dataclasses.dataclass(frozen=True)

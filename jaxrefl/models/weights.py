@@ -129,6 +129,19 @@ def materialize(
     return jax.tree.map_with_path(fill, slots)
 
 
+def as_stored(slots: Tree, arrays: Tree) -> dict[str, np.ndarray]:
+    """`arrays`, which fill `slots`, by their names and in their shapes in a checkpoint."""
+    stored = {}
+    for slot, array in zip(jax.tree.leaves(slots), jax.tree.leaves(arrays), strict=True):
+        whole = np.asarray(array)
+        parts = whole if isinstance(slot.layers, range) else [whole]
+        for name, part in zip(_names(slot), parts, strict=True):
+            prefix = "" if name in ("lm_head.weight", "score.weight") else "model."
+            tensor = part.reshape(_stored_shape(slot)) if slot.layers is None else part.T
+            stored[prefix + name] = np.ascontiguousarray(tensor)
+    return stored
+
+
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An empty array on a 64-byte boundary, which a CPU device adopts without a copy."""
     size = math.prod(shape) * dtype.itemsize

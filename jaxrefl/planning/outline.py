@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -22,6 +22,7 @@ from jaxrefl.training.blueprint import Blueprint
 from jaxrefl.training.experiment import Experiment
 from jaxrefl.training.packing import MicroBatch, Pack, Slots
 from jaxrefl.training.runner import Runner
+from jaxrefl.training.terms import Term
 
 _PROMPT_TOKENS = 1024
 
@@ -77,7 +78,7 @@ class Outline:
         teachers = {}
         for role, model in self.models.items():
             engine, weights = self.runner.engine(model), (model.params, model.frozen)
-            if any(term.teacher == role and term.needs_live_teacher for term in terms):
+            if role in _teachers(terms):
                 traced = programs.teach.trace(engine, *weights, pack, slots.target)
                 yield f"teach {role}", traced
                 hidden = _split(self.mesh, traced.out_info)
@@ -91,7 +92,7 @@ class Outline:
             inputs = [
                 programs.Inputs._make((*_split(self.mesh, x[:2]), x.coefficient)) for x in given
             ]
-            taught = {t.teacher: teachers[t.teacher] for t in own if t.needs_live_teacher}
+            taught = {name: teachers[name] for name in _teachers(own)}
             fixed = self.runner.specialised(model, feeds, self.shape.nodes)
             arrays = (model.params, model.frozen, pack, slots, index, taught, tuple(inputs))
             yield f"gradient {role}", programs.gradient.trace(*fixed, *arrays)
@@ -130,6 +131,10 @@ class Outline:
         return MicroBatch(Pack(ids, ids, ids, ids), slots, index, members, 0)
 
 
+def _teachers(terms: Iterable[Term]) -> set[str]:
+    return {role for term in terms if term.needs_live_teacher for role, _ in term.teachers}
+
+
 def _split(devices: jax.sharding.Mesh, arrays: Any) -> Any:
     """The outline of what `mesh.split_batch` would give."""
     split = mesh.sharding(devices, ("batch",))
@@ -138,7 +143,7 @@ def _split(devices: jax.sharding.Mesh, arrays: Any) -> Any:
 
 def _describe(source: str | os.PathLike[str], args: Mapping[str, Any]) -> models.ModelInfo:
     """As `models.describe`, but a folder with nothing in it but config.json will do."""
-    if source == "tiny" or (files := find(source)).has_tokenizer:
+    if source in ("tiny", "testbed") or (files := find(source)).has_tokenizer:
         return models.describe(source, args)
     config = read_config(files.json("config.json"))
     return dataclasses.replace(models.describe("tiny"), name=os.fspath(source), config=config)

@@ -1,6 +1,8 @@
 """A run folder, for reading. It may be read while the run is going."""
 
+import itertools
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from etils import epath
@@ -38,6 +40,11 @@ class Run:
         return files.read_lines(self.path / "metrics.jsonl")
 
     @property
+    def spent(self) -> list[int]:
+        """The tokens charged to a budget by the end of each step, from step 0."""
+        return [0, *itertools.accumulate(map(cost, self.metrics))]
+
+    @property
     def evaluations(self) -> list[dict[str, Any]]:
         """One record for each evaluation of each held-out set."""
         return files.read_lines(self.path / "eval.jsonl")
@@ -53,6 +60,11 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({os.fspath(self.path)!r})"
+
+
+def cost(metrics: Mapping[str, Any]) -> int:
+    """What a step takes from a token budget. It is never 0, so that every such run ends."""
+    return metrics["sampled_tokens"] or metrics["trained_tokens"] or 1
 
 
 def is_run(path: epath.Path) -> bool:

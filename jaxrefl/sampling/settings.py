@@ -34,6 +34,8 @@ class Sampling:
 
     Attributes:
       max_new_tokens: the longest reply, its end-of-turn token included.
+      max_reflection_tokens: the same for reflections and other replies that no task grades. By
+        default, `max_new_tokens`.
       min_new_tokens: no stop id or stop string ends a shorter reply.
       temperature: 0 is greedy, and records log-probabilities at temperature 1.
       top_k: keeps the k likeliest tokens, and any that tie with them.
@@ -53,6 +55,7 @@ class Sampling:
     """
 
     max_new_tokens: int = 256
+    max_reflection_tokens: int | None = None
     min_new_tokens: int = 0
     temperature: float = 1.0
     top_k: int | None = None
@@ -76,7 +79,7 @@ class Sampling:
         check_fields(
             self,
             positive="max_new_tokens top_k top_p max_turns max_observation max_episode_tokens "
-            "max_context slots tensor cache_tokens",
+            "max_context max_reflection_tokens slots tensor cache_tokens",
             non_negative="min_new_tokens temperature",
         )
         require(self.top_p <= 1, f"top_p is {self.top_p}, but must be at most 1.")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from jaxrefl.tasks._arithmetic import arithmetic
 from jaxrefl.tasks._countdown import countdown
+from jaxrefl.tasks._describe import describe, interview
 from jaxrefl.tasks._function_calling import function_calling
 from jaxrefl.tasks._load import load
 from jaxrefl.tasks._mix import mix
@@ -25,10 +26,12 @@ from jaxrefl.tasks.tools import Toolbox, search_tool, with_tools
 BUILT_IN: dict[str, Callable[..., TaskSet]] = {
     "arithmetic": arithmetic,
     "countdown": countdown,
+    "describe": describe,
     "function-calling": function_calling,
     "bank": bank,
     "code-breaker": code_breaker,
     "frozen-lake": frozen_lake,
+    "interview": interview,
     "minesweeper": minesweeper,
     "search-qa": search_qa,
     "sokoban": sokoban,
@@ -36,7 +39,7 @@ BUILT_IN: dict[str, Callable[..., TaskSet]] = {
 
 __all__ = [
     "BUILT_IN", "TaskSet", "Toolbox", "arithmetic", "bank", "code", "code_breaker", "countdown",
-    "demonstration", "expert_turns", "frozen_lake", "function_calling", "load", "minesweeper",
-    "mix", "reasoning_gym", "search_qa", "search_tool", "sokoban", "textarena", "trl_rewards",
-    "with_tools",
+    "demonstration", "describe", "expert_turns", "frozen_lake", "function_calling", "interview",
+    "load", "minesweeper", "mix", "reasoning_gym", "search_qa", "search_tool", "sokoban",
+    "textarena", "trl_rewards", "with_tools",
 ]  # fmt: skip

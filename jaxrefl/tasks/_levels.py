@@ -83,7 +83,7 @@ def copied_answer(retry: Episode) -> bool | None:
     told = retry.parent.attempt.feedback
     if not (told.reveals_answer and _was_shown(told, retry)):
         return None
-    return _words(retry.task.answer) in _words("\n".join(turn.reply for turn in retry.turns))
+    return _words(retry.task.answer) in _words(retry.replies)
 
 
 def _was_shown(feedback: Feedback, retry: Episode) -> bool:

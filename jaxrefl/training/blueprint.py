@@ -128,7 +128,8 @@ def _roles(experiment: Experiment, terms: Sequence[Term]) -> dict[str, Role]:
 def _named_by(term: Term) -> list[str]:
     """The role that `term` trains, and then those that it compares it with."""
     teaches = "teacher_logp" in term.needs or bool(term.needs_live_teacher)
-    return [term.model, *[term.reference] * ("ref_logp" in term.needs), *[term.teacher] * teaches]
+    teachers = [role for role, _ in term.teachers if teaches]
+    return [term.model, *[term.reference] * ("ref_logp" in term.needs), *teachers]
 
 
 def _check_reward(experiment: Experiment, roles: Mapping[str, Role], tasks: Iterable[Task]) -> None:

@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-import os
-import pathlib
 from typing import Literal
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
+from jaxrefl.cache import cache_folder
 from jaxrefl.errors import UserError, check_fields, require
 from jaxrefl_kernels import Placement, Tiles, bench
 
@@ -74,13 +73,6 @@ def check_kernels(device: jax.Device, implementation: str | None) -> None:
             size <= bench.TOLERANCE,
             f"The kernel {name} is off by {size:.0%} on {device.device_kind}. {advice}",
         )
-
-
-def cache_folder() -> pathlib.Path:
-    """Where jaxrefl keeps what it can make again."""
-    return pathlib.Path(
-        os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache", "jaxrefl"
-    )
 
 
 def keep_compiled_programs() -> None:

@@ -14,7 +14,7 @@ from jaxrefl.runs.run import FORMAT_VERSION
 from jaxrefl.training.experiment import Experiment
 
 FREE = (
-    *("steps", "mesh", "evaluation", "checkpoints", "profile", "tasks.name"),
+    *("steps", "token_budget", "mesh", "evaluation", "checkpoints", "profile", "tasks.name"),
     *("compute.micro_batch_tokens", "compute.remat", "compute.threads", "compute.timeout"),
     *("sampling.slots", "sampling.tensor", "sampling.cache_tokens"),
 )

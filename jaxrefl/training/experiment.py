@@ -42,13 +42,16 @@ class Experiment:
     """A model, tasks and a method, with their settings. Vary one with `dataclasses.replace`.
 
     Attributes:
-      model: the policy: a hub id, a folder, or "tiny".
+      model: the policy: a hub id, a folder, "testbed" or "tiny".
       tasks: a `TaskSet`. A plain list of tasks is all for training.
       method: what is sampled, and what is learned from it.
       sampling: how replies are sampled in training.
       learning_rate: a number, or a function of the step, which counts from 1.
       batch_size: tasks per step.
       steps: rounds of collecting and updating.
+      token_budget: ends the run before that, with the step that brings its sampled tokens to this
+        many. Reflections, retries and judgements count, and evaluation does not. A step that
+        samples nothing is charged the tokens that it trains on.
       seed: for the order of the tasks, sampling, and weights that start at random.
       optimizer: AdamW by default.
       lora: trains adapters in place of all weights.
@@ -70,6 +73,7 @@ class Experiment:
     learning_rate: float | Callable[[int], float] = 1e-6
     batch_size: int = 8
     steps: int = 100
+    token_budget: int | None = None
     seed: int = 0
     optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
     lora: LoRA | None = None
@@ -83,7 +87,9 @@ class Experiment:
     profile: str | os.PathLike | None = None
 
     def __post_init__(self) -> None:
-        check_fields(self, positive="batch_size", non_negative="learning_rate steps seed")
+        check_fields(
+            self, positive="batch_size token_budget", non_negative="learning_rate steps seed"
+        )
         require(self.seed < 2**32, "Experiment.seed must be below 2**32.")
         if not isinstance(self.tasks, TaskSet):
             object.__setattr__(self, "tasks", TaskSet(self.tasks))

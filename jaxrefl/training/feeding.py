@@ -80,7 +80,7 @@ def source(name: str, term: Term) -> tuple[str, str] | None:
         "old_logp": (term.model, "logp"),
         "old_value": (term.model, "value"),
         "ref_logp": (term.reference, "logp"),
-        "teacher_logp": (term.teacher, "teacher_logp"),
+        "teacher_logp": (term.teachers[0][0], "teacher_logp"),
     }.get(name)
 
 

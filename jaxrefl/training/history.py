@@ -9,6 +9,7 @@ from etils import epath
 from jaxrefl import hosts
 from jaxrefl.errors import require
 from jaxrefl.runs import Run, storage
+from jaxrefl.runs.run import cost
 from jaxrefl.runs.writer import stored_config
 from jaxrefl.training import config as configs
 from jaxrefl.training.experiment import Checkpoints, Experiment
@@ -22,12 +23,14 @@ class History:
       config: to go on with.
       saved: the steps that have a checkpoint, in order.
       logged: how many steps have metrics. After a kill, more than were saved.
+      spent: the tokens charged to the budget by the end of each step, from step 0.
       held_out: by step, first-attempt success on the first held-out set.
     """
 
     config: Mapping[str, Any]
     saved: list[int] = dataclasses.field(default_factory=list)
     logged: int = 0
+    spent: list[int] = dataclasses.field(default_factory=lambda: [0])
     held_out: dict[int, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -50,6 +53,7 @@ class History:
             require(
                 latest <= steps, f"steps: the run in {path} is at step {latest}, beyond {steps}."
             )
+            history.spent = run.spent[: latest + 1]
             history.note([result for result in run.evaluations if result["step"] <= latest])
         return history
 
@@ -58,10 +62,19 @@ class History:
         return max(self.saved, default=None)
 
     def is_complete(self, e: Experiment) -> bool:
-        return self.latest == self.logged == e.steps and not self.lacks_evaluation(e, e.steps)
+        step = self.logged
+        return self.latest == step and self.is_last(e, step) and not self.lacks_evaluation(e, step)
+
+    def is_last(self, e: Experiment, step: int) -> bool:
+        return step >= e.steps or bool(e.token_budget and self.spent[step] >= e.token_budget)
+
+    def charge(self, metrics: Mapping[str, Any]) -> None:
+        self.spent.append(self.spent[-1] + cost(metrics))
 
     def lacks_evaluation(self, e: Experiment, step: int) -> bool:
-        due = step in (0, e.steps) or _is_multiple(step, e.evaluation.every)
+        due = step == 0 or self.is_last(e, step) or _is_multiple(step, e.evaluation.every)
+        if not due and (tokens := e.evaluation.every_tokens):
+            due = self.spent[step] // tokens > self.spent[step - 1] // tokens
         return (
             due and step not in self.held_out and bool(e.evaluation.task_sets(e.task_set.held_out))
         )

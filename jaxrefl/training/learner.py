@@ -97,12 +97,14 @@ class Learner:
         return rows
 
     @mesh.unset()
-    def score(self, rows: Sequence[Row], name: str, model: str) -> list[np.ndarray]:
+    def score(
+        self, rows: Sequence[Row], name: str, model: str, teacher: str = "teacher"
+    ) -> list[np.ndarray]:
         """See `Actor.score`."""
         if not rows:
             return []
         self.make_room()
-        return self.runner.score(rows, name, model)
+        return self.runner.score(rows, name, model, teacher)
 
     @mesh.unset()
     def gradients(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import time
 from collections.abc import Mapping
@@ -60,7 +61,7 @@ def run_experiment(
         with writer.locked(), progress.shown():
             history = History.of(path, fresh)
             if history.is_complete(experiment):
-                progress.say(f"The run in {path} has already taken its {experiment.steps} steps.")
+                progress.say(f"The run in {path} has already taken its {history.logged} steps.")
             else:
                 fixed = configs.with_fixed(experiment, history.config["fixed"])
                 blueprint = dataclasses.replace(blueprint, experiment=fixed)
@@ -114,10 +115,12 @@ class _Loop:
 
     def _steps(self) -> None:
         self._evaluate()
-        while self.trainer.steps < self.experiment.steps and not self.stop.requested():
+        is_last = functools.partial(self.history.is_last, self.experiment)
+        while not (is_last(self.trainer.steps) or self.stop.requested()):
             with self._profiled(), self.stop.abandoning(lambda: self.snapshots.current):
                 metrics = self.trainer.step()
             self.snapshots.mark()
+            self.history.charge(metrics)
             self.writer.add_step(metrics, self.trainer.episodes)
             self.progress.step(metrics)
             self._evaluate()

@@ -83,6 +83,13 @@ class Method:
         learner.update(rows, epochs=self.epochs, minibatches=self.minibatches)
         return state
 
+    def attempt(self, actor: Actor, tasks: Sequence[Task], n: int, state: Any) -> list[Episode]:
+        """`n` first attempts at each task, as this method would make them once deployed.
+
+        Evaluation uses it. It may read the state, and must not change it.
+        """
+        return actor.attempt(tasks, n)
+
     def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
         """One more try at each failure, as this method would make it once deployed.
 

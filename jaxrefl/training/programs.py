@@ -85,6 +85,11 @@ class Teacher(NamedTuple):
     hidden: jax.Array
     head: jax.Array
 
+    def options(self, soft_cap: float | None) -> dict[str, Any]:
+        """The teacher's keyword arguments for a head kernel."""
+        head = self.head.astype(self.hidden.dtype)
+        return {"teacher_hidden": self.hidden, "teacher_head": head, "teacher_soft_cap": soft_cap}
+
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
@@ -97,7 +102,7 @@ class Objective:
     @classmethod
     def of(cls, term: Term, teacher_soft_cap: float | None) -> "Objective":
         functions = (term.loss, term.weight, *term.metrics.values())
-        key = (term.name, term.teacher, term.divergence, *term.metrics, *map(_identity, functions))
+        key = (term.name, term.teachers, term.divergence, *term.metrics, *map(_identity, functions))
         return cls(key, term, teacher_soft_cap)
 
 
@@ -124,8 +129,27 @@ def score(
     decoder = engine.bind(params, frozen)
     hidden = engine.hidden(decoder, pack)
     found = {"value": decoder.value(hidden)} if value else _stats(engine, decoder, hidden, slots)
-    found = {name: x.reshape(slots.target.shape) for name, x in found.items()}
-    return jax.lax.with_sharding_constraint(found, mesh.sharding(engine.model.mesh, ()))
+    return _for_the_host(engine, slots, found)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def compare(
+    engine: Engine,
+    teacher_soft_cap: float | None,
+    params: Tree,
+    frozen: Tree,
+    pack: Pack,
+    slots: Slots,
+    teacher: Teacher,
+) -> dict[str, jax.Array]:
+    """[S, M] "reverse_kl" and "forward_kl" of each slot."""
+    decoder = engine.bind(params, frozen)
+    options = engine.head_options(slots) | teacher.options(teacher_soft_cap)
+    stats = jaxrefl_kernels.token_stats(
+        engine.hidden(decoder, pack), decoder.head, slots.target.reshape(-1), **options
+    )
+    found = {"reverse_kl": stats.reverse_kl, "forward_kl": stats.forward_kl}
+    return _for_the_host(engine, slots, found)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -193,7 +217,7 @@ class _Live:
 
     def get(self, name: str, objective: Objective) -> jax.Array:
         term = objective.term
-        scope = () if name in ("logp", "entropy", "value") else (term.teacher, term.divergence)
+        scope = () if name in ("logp", "entropy", "value") else (term.teachers, term.divergence)
         if (name, *scope) not in self.done:
             for found, x in self._compute(name, objective).items():
                 self.done[found, *scope] = _by_shard(x, self.index).reshape(
@@ -208,12 +232,13 @@ class _Live:
             return _stats(self.engine, self.decoder, self.hidden, self.slots)
         how: Divergence = objective.term.divergence
         options = self.engine.head_options(self.slots)
-        if teacher := self.teachers.get(objective.term.teacher):
-            options["teacher_hidden"] = teacher.hidden
-            options["teacher_head"] = teacher.head.astype(teacher.hidden.dtype)
-            options["teacher_soft_cap"] = objective.teacher_soft_cap
+        if all(role in self.teachers for role, _ in objective.term.teachers):
+            teacher = _mixed([(self.teachers[role], w) for role, w in objective.term.teachers])
+            options |= teacher.options(objective.teacher_soft_cap)
         options |= {"hidden": self.hidden, "head": self.decoder.head}
         if name == "divergence":
+            if how.top_k and how.top_k >= len(self.decoder.head):
+                how = dataclasses.replace(how, top_k=None)
             return {name: jaxrefl_kernels.divergence(**dataclasses.asdict(how), **options)}
         top = jaxrefl_kernels.top_k(k=how.top_k or 20, ids=how.ids, **options)
         found = zip(TOP_K, (top.logp, top.teacher_logp, top.ids), strict=True)
@@ -275,6 +300,18 @@ def _stats(engine: Engine, decoder: Decoder, hidden: jax.Array, slots: Slots) ->
         hidden, decoder.head, slots.target.reshape(-1), **engine.head_options(slots)
     )
     return {"logp": stats.logp, "entropy": stats.entropy}
+
+
+def _mixed(teachers: list[tuple[Teacher, float]]) -> Teacher:
+    """One wider teacher, whose logits are the weighted sum of theirs."""
+    hidden = [teacher.hidden * weight for teacher, weight in teachers]
+    heads = [teacher.head for teacher, _ in teachers]
+    return Teacher(jnp.concatenate(hidden, axis=1), jnp.concatenate(heads, axis=1))
+
+
+def _for_the_host(engine: Engine, slots: Slots, found: Mapping[str, Any]) -> dict[str, jax.Array]:
+    shaped = {name: x.reshape(slots.target.shape) for name, x in found.items()}
+    return jax.lax.with_sharding_constraint(shaped, mesh.sharding(engine.model.mesh, ()))
 
 
 def _by_shard(per_slot: jax.Array, index: jax.Array) -> jax.Array:

@@ -18,7 +18,8 @@ from jaxrefl.training.feeding import Feed
 from jaxrefl.training.packing import Layout, MicroBatch
 from jaxrefl.training.shapes import Shapes
 
-_SCORES = ("logp", "entropy", "value", "teacher_logp", "teacher_entropy")
+_KLS = ("reverse_kl", "forward_kl")
+_SCORES = ("logp", "entropy", "value", "teacher_logp", "teacher_entropy", *_KLS)
 
 
 @dataclasses.dataclass(eq=False)
@@ -41,7 +42,7 @@ class Runner:
             raise unknown("model role", role, self.models)
         return self.models[role]
 
-    def score(self, rows: Sequence[Row], name: str, role: str) -> list[np.ndarray]:
+    def score(self, rows: Sequence[Row], name: str, role: str, teacher: str) -> list[np.ndarray]:
         """See `Actor.score`."""
         if name not in _SCORES:
             raise unknown("score", name, _SCORES)
@@ -51,10 +52,15 @@ class Runner:
         rows = [dataclasses.replace(row, paired=False) for row in rows]
         wanted = [np.ones(len(row), bool) for row in rows]
         pending = []
-        for batch in self._batches(model, rows, wanted, teacher=False):
+        for batch in self._batches(model, rows, wanted, teacher=name in _KLS):
             arrays = mesh.split_batch(model.mesh, (batch.pack, batch.slots))
-            weights = model.params, model.frozen
-            found = programs.score(self.engine(model), name == "value", *weights, *arrays)
+            engine, weights = self.engine(model), (model.params, model.frozen)
+            if name in _KLS:
+                other = self.model(teacher)
+                taught, cap = self._teacher(other, batch), other.config.logit_soft_cap
+                found = programs.compare(engine, cap, *weights, *arrays, taught)
+            else:
+                found = programs.score(engine, name == "value", *weights, *arrays)
             pending.append((batch, found[statistic]))
         results = [np.zeros(len(row), np.float32) for row in rows]
         for batch, found in pending:
@@ -64,7 +70,7 @@ class Runner:
     def gradient(self, role: str, feeds: Sequence[Feed]) -> tuple[Tree, dict[str, np.ndarray]]:
         """The gradient of the terms that train one model, and a [sum, count] for each metric."""
         model, rows = self.model(role), feeds[0].rows
-        teachers = {f.term.teacher for f in feeds if f.term.needs_live_teacher}
+        teachers = {name for f in feeds if f.term.needs_live_teacher for name, _ in f.term.teachers}
         wanted = [feed.wanted(self.compute.skip_idle_rows) for feed in feeds]
         union = [np.any(masks, axis=0) for masks in zip(*wanted, strict=True)]
         total, sums = None, []
@@ -111,7 +117,8 @@ class Runner:
 
     def _objective(self, feed: Feed) -> programs.Objective:
         term = feed.term
-        cap = self.model(term.teacher).config.logit_soft_cap if term.needs_live_teacher else None
+        first = term.teachers[0][0]
+        cap = self.model(first).config.logit_soft_cap if term.needs_live_teacher else None
         return programs.Objective.of(term, cap)
 
     def _teacher(self, model: Model, batch: MicroBatch) -> programs.Teacher:

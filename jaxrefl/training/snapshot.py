@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxrefl.errors import require
 from jaxrefl.runs.checkpoints import Checkpointer
 from jaxrefl.runs.codec import Codec
+from jaxrefl.training.method import Method
 from jaxrefl.training.shapes import Shapes
 from jaxrefl.training.trainer import Trainer
 
@@ -63,6 +64,12 @@ class Snapshots:
         )
         learner.runner.shapes, learner.failures = Shapes(progress["shapes"]), progress["failures"]
         self.mark()
+
+    def restore_for_sampling(self, step: int, with_state: bool) -> None:
+        """Restores the weights, and the state if the method's own attempts may read it."""
+        progress, method = self.restore_weights(step), self._trainer.experiment.method
+        if with_state and type(method).attempt is not Method.attempt:
+            self._trainer.state = self._codec.decode(progress["state"])
 
     def restore_weights(self, step: int) -> dict[str, Any]:
         """Restores the arrays that the trainer has a place for, and returns the other progress."""

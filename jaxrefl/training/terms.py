@@ -32,7 +32,7 @@ class Divergence:
 
     Attributes:
       alpha: 0 is KL(teacher || student), 1 the reverse; in between, a Jensen-Shannon divergence.
-      top_k: the number of tokens compared. None is the whole vocabulary, and 20 for top-k arrays.
+      top_k: the most tokens compared. None is the whole vocabulary, and 20 for top-k arrays.
       support: what becomes of the other tokens.
       ids: whose likeliest tokens they are.
     """
@@ -62,7 +62,8 @@ class Term:
       weight: a function like `loss`, whose result multiplies it and gets no gradient.
       denominator: terms that give the same name are aggregated over all their rows together.
       reference: the model behind `ref_logp`.
-      teacher: the model behind `teacher_logp`, `divergence` and `teacher_topk_logp`.
+      teacher: the model behind `teacher_logp`, `divergence` and `teacher_topk_logp`. For the last
+        two it may be a dict of models and weights, whose logits are summed before any soft cap.
       divergence: which divergence, and which top k.
       metrics: by name, functions like `loss` whose mean over the mask is logged.
     """
@@ -77,13 +78,24 @@ class Term:
     weight: Loss | None = None
     denominator: str | None = None
     reference: str = "reference"
-    teacher: str = "teacher"
+    teacher: str | Mapping[str, float] = "teacher"
     divergence: Divergence = dataclasses.field(default_factory=Divergence)
     metrics: Mapping[str, Loss] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_fields(self)
         object.__setattr__(self, "name", self.name or name_of(self.loss))
+        require(
+            isinstance(self.teacher, str) or (self.teacher and "teacher_logp" not in self.needs),
+            f"The term {self.name!r} must name one teacher, or mix some for `divergence` or "
+            "`teacher_topk_logp`.",
+        )
+
+    @property
+    def teachers(self) -> tuple[tuple[str, float], ...]:
+        """Each teaching model, and the weight of its logits."""
+        mixture = {self.teacher: 1.0} if isinstance(self.teacher, str) else self.teacher
+        return tuple(mixture.items())
 
     @functools.cached_property
     def needs(self) -> tuple[str, ...]:

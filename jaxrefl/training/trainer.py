@@ -16,6 +16,7 @@ from jaxrefl.acting import Actor
 from jaxrefl.acting.endpoints import Client
 from jaxrefl.acting.failures import Failures
 from jaxrefl.acting.workers import Pool
+from jaxrefl.cache import cache_folder
 from jaxrefl.episodes import Episode, Task, scores
 from jaxrefl.evaluation.held_out import measure
 from jaxrefl.models import mesh
@@ -23,7 +24,7 @@ from jaxrefl.sampling.sampler import Sampler
 from jaxrefl.tasks._levels import copied_answer
 from jaxrefl.training import optimizer
 from jaxrefl.training.blueprint import Blueprint
-from jaxrefl.training.compute import cache_folder, check_kernels, keep_compiled_programs
+from jaxrefl.training.compute import check_kernels, keep_compiled_programs
 from jaxrefl.training.experiment import Experiment
 from jaxrefl.training.learner import Learner
 from jaxrefl.training.runner import Runner
@@ -111,11 +112,12 @@ class Trainer:
     def evaluate(self) -> list[dict[str, Any]]:
         """Tries each held-out set. Returns a line of eval.jsonl for each."""
         e, results = self.experiment, []
+        attempt = functools.partial(e.method.attempt, state=self.state)
         for name, tasks in e.evaluation.task_sets(e.task_set.held_out).items():
             actor = self.actor(f"evaluate {name}")
             actor.step, actor.sampling = self.steps, e.evaluation.settings(e.sampling)
             try:
-                result = measure(actor, tasks, e.evaluation, e.method.retry)
+                result = measure(actor, tasks, e.evaluation, e.method.retry, attempt)
             finally:  # So that no later step depends on whether there was an evaluation.
                 self.learner.make_room()
             results.append({"step": self.steps, "set": name, **result, **actor.counts})

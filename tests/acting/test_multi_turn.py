@@ -241,7 +241,7 @@ def test_tools_are_on_offer_once_in_every_kind_of_retry():
         *actor.retry([first], pivot=1),
         *actor.retry([first], show=prompts.Hint("{feedback}")),
         *actor.retry([shown_an_example], show=prompts.as_example),
-        *actor.retry([first], show=lambda *given: prompts.guided(lambda *_: "Again.", *given)),
+        *actor.retry([first], show=lambda *_: "Again."),
         *methods.ERL().retry(actor, [first]),
     ]
     assert "Look first.\n" in form.decode(retries[-1].turns[0].context)

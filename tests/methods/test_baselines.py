@@ -7,7 +7,7 @@ import jaxrefl
 from jaxrefl import Sampling, Task, UserError, methods
 from jaxrefl.methods.catalogue import CATALOGUE
 from tests import common, scripted
-from tests.methods.stage import TASK, collect, near, read
+from tests.methods.stage import FEEDBACK_METHODS, TASK, collect, near, read
 
 
 def credit(rows):
@@ -74,7 +74,7 @@ def test_ppo_carries_credit_across_observations():
         def step(self, reply):
             return ("An observation.", 0.0) if reply == "a" else (None, 1.0)
 
-    def scorer(rows, name, model):
+    def scorer(rows, name, model, teacher):
         assert (name, model) == ("value", "critic")
         return [np.array([0.5, 0.6, 0.8])]
 
@@ -112,8 +112,8 @@ def test_sft_minimises_the_answers_negative_log_likelihood():
     assert second["loss"] < first["loss"] and first["sampled_tokens"] == 0
 
 
-@pytest.mark.parametrize("name", CATALOGUE)
-def test_every_method_takes_real_steps(name):
+@pytest.mark.parametrize("name", [name for name in CATALOGUE if name not in FEEDBACK_METHODS])
+def test_every_baseline_takes_real_steps(name):
     trainer = jaxrefl.Trainer(common.experiment(CATALOGUE[name].make()))
     lines = [trainer.step(), trainer.step(), *trainer.evaluate()]
     assert all(np.isfinite(line["loss"]) for line in lines[:2])

@@ -110,7 +110,7 @@ def test_only_the_passes_that_a_loss_asks_for_are_made(monkeypatch):
     def passes(term, **options):
         learner, made = common.learner(term), []
         score = learner.runner.score
-        monkeypatch.setattr(learner.runner, "score", lambda *a: made.append(a[1:]) or score(*a))
+        monkeypatch.setattr(learner.runner, "score", lambda *a: made.append(a[1:3]) or score(*a))
         learner.update(common.retry_tree(), **options)
         return made, set(learner.models)
 

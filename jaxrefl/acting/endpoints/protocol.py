@@ -57,13 +57,14 @@ def _messages(messages: Chat) -> list[dict[str, str]]:
     """Calls are kept as text, without the ids that tool messages need, so results are text too."""
 
     def role(message: Message) -> str:
-        return "user" if message.role == "tool" else message.role
+        return {"tool": "user", "prefill": "assistant"}.get(message.role, message.role)
 
     def text(message: Message) -> str:
         form = "<tool_response>\n{}\n</tool_response>" if message.role == "tool" else "{}"
         return _writable(form.format(message.content))
 
-    runs = itertools.groupby(messages, role)  # Many templates insist that roles alternate.
+    kept = (*(message for message in messages[:-1] if message.role != "prefill"), *messages[-1:])
+    runs = itertools.groupby(kept, role)  # Many templates insist that roles alternate.
     return [{"role": name, "content": "\n".join(map(text, run))} for name, run in runs]
 
 

@@ -10,7 +10,6 @@ from jaxrefl.acting.endpoints.protocol import Completion
 from jaxrefl.acting.environments import Environments
 from jaxrefl.acting.failures import Failures
 from jaxrefl.acting.play import Play
-from jaxrefl.acting.prompts import Show
 from jaxrefl.acting.rollout import CUT, POLL_SECONDS, random_key
 from jaxrefl.acting.workers import Failure, Pool, Workers
 from jaxrefl.episodes import Chat, Feedback, Message, Turn
@@ -36,8 +35,8 @@ class RemoteRollout:
     shortened: int = 0
     _unanswered: set[Play] = dataclasses.field(default_factory=set)
 
-    def play(self, plays: Sequence[Play], guide: Show | None) -> None:
-        """Plays each episode in its environment. `guide` rewrites the first context of a retry."""
+    def play(self, plays: Sequence[Play]) -> None:
+        """Plays each episode in its environment."""
         envs = Environments(plays, Workers(self.pool.threads, self.pool.timeout), self._observe)
         try:
             while envs.busy or envs.ready:
@@ -45,7 +44,7 @@ class RemoteRollout:
                     envs.collect(POLL_SECONDS, eager=False)
                 ready, envs.ready = sorted(envs.ready), []
                 for index in ready:
-                    plays[index].guide(guide)
+                    plays[index].guide()
                 self._ask(plays, ready)
                 for index in ready:
                     envs.resume(index)

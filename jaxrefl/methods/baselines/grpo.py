@@ -1,18 +1,15 @@
 """GRPO, and the variants that change only its advantage, its loss or its aggregation."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from jaxrefl import advantages, losses
 from jaxrefl.acting import Actor
 from jaxrefl.episodes import Row, Task, groups, scores
+from jaxrefl.methods.credit import Advantage, relative
 from jaxrefl.methods.policy_gradient import PolicyGradient
 from jaxrefl.training.terms import Aggregation, Loss
-
-Advantage = Callable[[np.ndarray, np.ndarray], Any]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,8 +32,7 @@ class GRPO(PolicyGradient):
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
         attempts = actor.attempt(tasks, self.group_size)
-        credit = np.asarray(self.advantage(scores(attempts), groups(attempts)))
-        actor.log(groups_without_gradient=~credit.reshape(len(tasks), -1).any(axis=1))
+        credit = relative(actor, scores(attempts), groups(attempts), self.advantage)
         return self.rows(actor, attempts, credit), state
 
 

@@ -25,6 +25,7 @@ class PPO(PolicyGradient):
       gamma: the discount per token.
       lam: the trace decay.
       kl_penalty: this times `old_logp - ref_logp` is taken from each token's reward.
+      full_kl: whether that is the KL over the whole vocabulary, in place of the sampled token's.
       kl_target: if given, the penalty adapts to keep a reply's summed KL near it.
       critic: the model with the value head. "policy" puts the head on the policy itself.
       value_loss: the critic's loss.
@@ -36,6 +37,7 @@ class PPO(PolicyGradient):
     gamma: float = 1.0
     lam: float = 0.95
     kl_penalty: float = 0.05
+    full_kl: bool = False
     kl_target: float | None = None
     critic: str = "critic"
     value_loss: Loss = losses.clipped_value
@@ -72,7 +74,9 @@ class PPO(PolicyGradient):
             return rows, penalty
         mask, kl = tokens.mask(rows), None
         values = tokens.stack(actor.score(rows, "value", model=self.critic))
-        if self.kl_penalty:
+        if self.kl_penalty and self.full_kl:
+            kl = tokens.stack(actor.score(rows, "reverse_kl", teacher="reference"))
+        elif self.kl_penalty:
             rows, kl = tokens.log_ratio(actor, rows)
         credit, target = advantages.gae(
             rewards, values, mask, gamma=self.gamma, lam=self.lam, kl=kl, kl_coefficient=penalty

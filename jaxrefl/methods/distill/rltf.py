@@ -12,6 +12,8 @@ import numpy as np
 from jaxrefl import advantages, losses
 from jaxrefl.acting import Actor, prompts
 from jaxrefl.episodes import Episode, Row, Task, groups, scores
+from jaxrefl.methods import needs
+from jaxrefl.methods.credit import relative
 from jaxrefl.methods.policy_gradient import PolicyGradient
 from jaxrefl.training.terms import Aggregation, Loss, Term
 
@@ -58,22 +60,23 @@ class RLTF(PolicyGradient):
             *self.regularizers(),
         ]
 
+    def check(self, tasks: Sequence[Task]) -> None:
+        needs.feedback(self, tasks)
+
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
         first = actor.attempt(tasks, self.group_size)
         failed = np.array([episode.failed for episode in first])
         failures = [episode for episode in first if episode.failed]
         second = self.retry(actor, failures)
-        actor.log(retries_that_helped=[episode.solved for episode in second])
 
         r1, r2 = scores(first), scores(second)
         returns = r1.copy()
         returns[failed] += self.gamma * np.nan_to_num(r2)
         credit = [
-            *advantages.center(returns, groups(first)),
+            *relative(actor, returns, groups(first), advantages.center),
             *advantages.center(r2, groups(second)),
         ]
-        on_policy = [term.name for term in (self.policy_term(), *self.regularizers())]
-        rows = self.rows(actor, [*first, *second], credit, terms=on_policy)
+        rows = self.rows(actor, [*first, *second], credit, terms=self.fed("policy"))
         if self.distill:
             gain = np.nan_to_num(r2 - advantages.group_mean(r1, groups(first))[failed])
             rows += self.rows(actor, second, gain, context=prompts.plain, terms="distill")

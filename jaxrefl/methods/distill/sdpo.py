@@ -10,13 +10,16 @@ import jax.numpy as jnp
 
 from jaxrefl import losses
 from jaxrefl.acting import Actor, prompts
-from jaxrefl.episodes import Chat, Episode, Row, Task
-from jaxrefl.errors import require
+from jaxrefl.episodes import Episode, Message, Row, Task
+from jaxrefl.methods import needs
+from jaxrefl.methods.credit import grouped
+from jaxrefl.methods.teachers import Teacher
 from jaxrefl.training.learner import Learner
 from jaxrefl.training.method import Method
 from jaxrefl.training.terms import Divergence, Loss, Term
 
 _TOP_100_JSD = Divergence(alpha=0.5, top_k=100)
+_AVERAGED = Teacher(rate=0.05)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,23 +31,26 @@ class SDPO(Method):
     picks those solutions. The teacher is a moving average of the policy.
 
     Follows the authors' code, lasgroup/SDPO, with its defaults for scalar rewards. For rich
-    feedback it has `Divergence(alpha=1, top_k=20)` and `rate=0.01`. The token mean is over the
-    whole update, where that code takes it per micro-batch.
+    feedback it has `Divergence(alpha=1, top_k=20)` and `Teacher(rate=0.01)`. The token mean is over
+    the whole update, where that code takes it per micro-batch.
 
     Attributes:
       group_size: samples per task.
       divergence: between teacher and student.
-      rate: how far the teacher moves towards the policy after each step. 0 keeps it frozen.
+      sampled: whether reverse KL is estimated from the sampled tokens alone, in its place.
+      teacher: where its weights come from.
       success: the score from which a reply serves as a solution. None shows only feedback.
       cap: the largest importance weight on a token, once the policy has moved within a step.
       mismatch: weighs the loss by the gap between sampler and trainer, or None.
-      with_solution: added to the teacher's prompt; a template with {solution}.
+      with_solution: added to the teacher's prompt; a template with {solution}. With {feedback} in
+        it the teacher reads both.
       with_feedback: added to it when there is no solution.
     """
 
     group_size: int = 8
     divergence: Divergence = _TOP_100_JSD
-    rate: float = 0.05
+    sampled: bool = False
+    teacher: Teacher = _AVERAGED
     success: float | None = 0.5
     cap: float = 2.0
     mismatch: Loss | None = losses.mismatch_weight
@@ -53,36 +59,46 @@ class SDPO(Method):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(0 <= self.rate <= 1, f"SDPO.rate must be between 0 and 1, not {self.rate}.")
         prompts.check(self.with_solution, "solution")
         prompts.check(self.with_feedback)
 
     def terms(self) -> list[Term]:
-        moves = self.epochs * self.minibatches > 1  # Else the importance weight is 1.
-        loss = functools.partial(_weighted, cap=self.cap) if moves else losses.distill
-        return [Term(loss, name="distill", divergence=self.divergence, weight=self.mismatch)]
+        loss: Loss = losses.distill
+        if self.sampled:
+            loss = functools.partial(_sampled, cap=self.cap)
+        elif self.epochs * self.minibatches > 1:  # Else the importance weight is 1.
+            loss = functools.partial(_weighted, cap=self.cap)
+        return [self.distill_term(loss)]
+
+    def distill_term(self, loss: Loss) -> Term:
+        """The term named "distill", with this method's teacher."""
+        options = {"divergence": self.divergence, "teacher": self.teacher.source}
+        return Term(loss, name="distill", weight=self.mismatch, **options)  # type: ignore[arg-type]
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        needs.feedback(self, tasks)
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
-        attempts, n, told = actor.attempt(tasks, self.group_size), self.group_size, {}
-        for place, episode in enumerate(attempts):
-            group = attempts[place - place % n :][:n]
-            solutions = [e.reply for e in group if e is not episode and self._succeeded(e)]
-            if solutions:
-                told[episode] = prompts.fill(self.with_solution, episode, solution=solutions[0])
-            elif episode.feedback.text:
-                told[episode] = prompts.fill(self.with_feedback, episode)
-        actor.log(replies_with_a_teacher=[episode in told for episode in attempts])
-
-        def teacher(episode: Episode, context: Chat) -> Chat:
-            return prompts.extend(context, told[episode])
-
-        return actor.rows(list(told), teacher=teacher), state
+        told = self.hindsight(actor, actor.attempt(tasks, self.group_size))
+        return actor.rows(list(told), teacher=prompts.hints(told)), state
 
     def step(self, actor: Actor, learner: Learner, tasks: Sequence[Task], state: Any) -> Any:
         state = super().step(actor, learner, tasks, state)
-        if self.rate:
-            learner.blend("teacher", rate=self.rate)
+        self.teacher.follow(learner)
         return state
+
+    def hindsight(self, actor: Actor, attempts: Sequence[Episode]) -> dict[Episode, Message]:
+        """What the teacher is told of each attempt, for those of which there is anything."""
+        told = {}
+        for group in grouped(attempts):
+            for episode in group:
+                solutions = [e.replies for e in group if e is not episode and self._succeeded(e)]
+                if solutions:
+                    told[episode] = prompts.fill(self.with_solution, episode, solution=solutions[0])
+                elif episode.feedback.text:
+                    told[episode] = prompts.fill(self.with_feedback, episode)
+        actor.log(replies_with_a_teacher=[episode in told for episode in attempts])
+        return told
 
     def _succeeded(self, episode: Episode) -> bool:
         score = episode.score
@@ -94,3 +110,9 @@ def _weighted(
 ) -> jax.Array:
     ratio = jnp.exp(jnp.clip(logp - old_logp, -20, 20))
     return divergence * jax.lax.stop_gradient(jnp.minimum(ratio, cap))
+
+
+def _sampled(
+    teacher_logp: jax.Array, logp: jax.Array, old_logp: jax.Array, *, cap: float
+) -> jax.Array:
+    return _weighted(losses.reinforce(logp, teacher_logp - logp), logp, old_logp, cap=cap)

@@ -1,7 +1,6 @@
 """Critique-GRPO."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +9,15 @@ import numpy as np
 from jaxrefl import advantages, losses
 from jaxrefl.acting import Actor, prompts
 from jaxrefl.episodes import Episode, Row, Task, groups, scores
-from jaxrefl.methods.policy_gradient import PolicyGradient
-from jaxrefl.training.terms import Aggregation, Loss, Term
+from jaxrefl.methods.credit import grouped, relative
+from jaxrefl.methods.injection import Injection
+from jaxrefl.training.terms import Aggregation, Loss
 
-_REFINE = prompts.FollowUp("Critique: {feedback}\nUse it to write a better answer.")
+_REFINE = prompts.FollowUp("Critique: {feedback}\nUse it to write a better answer.\n\n{state}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CritiqueGRPO(PolicyGradient):
+class CritiqueGRPO(Injection):
     """Puts the best answer refined from a critique into the group, as if it were a first attempt.
 
     Every answer is critiqued and refined once. The best refinement takes the first place in its
@@ -29,42 +29,21 @@ class CritiqueGRPO(PolicyGradient):
 
     Attributes:
       show: the context of a refinement.
-      shaping: the c of p / (p + c). The gradient is strongest on tokens of that probability.
     """
 
     loss: Loss = losses.ratio
     aggregate: Aggregation = losses.fixed_length
     entropy: float = 0.001
     show: prompts.Show = _REFINE
-    shaping: float = 0.1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_groups()
-
-    def terms(self) -> list[Term]:
-        shaped = functools.partial(losses.shaped, c=self.shaping)
-        refined = Term(shaped, name="refined", aggregate=self.aggregate, denominator="all")
-        return [self.policy_term(denominator="all"), refined, *self.regularizers()]
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
-        n = self.group_size
-        answers = actor.attempt(tasks, n)
-        refinements = self.retry(actor, answers)
-        merit = np.nan_to_num(np.minimum(scores(refinements), 1), nan=-np.inf).reshape(-1, n)
-        best = [refinements[n * task + place] for task, place in enumerate(merit.argmax(axis=1))]
-        kept = [episode for place, episode in enumerate(answers) if place % n]
-        credit = advantages.center(scores([*kept, *best]), groups([*kept, *best]))
-        actor.log(
-            retries_that_helped=[e.solved for e in refinements if e.parent and e.parent.failed]
-        )
-
-        shared = [term.name for term in self.regularizers()]
-        rows = self.rows(actor, kept, credit[: len(kept)], terms=["policy", *shared])
-        rows += self.rows(
-            actor, best, credit[len(kept) :], context=prompts.plain, terms=["refined", *shared]
-        )
-        return rows, state
+        answers, best = actor.attempt(tasks, self.group_size), []
+        for refinements in grouped(self.retry(actor, answers)):
+            merit = np.nan_to_num(np.minimum(scores(refinements), 1), nan=-np.inf)
+            best.append(refinements[merit.argmax()])
+        answers[:: self.group_size] = best
+        credit = relative(actor, scores(answers), groups(answers), advantages.center)
+        return self.mixed_rows(actor, answers, credit, set(best)), state
 
     def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
         return actor.retry(failures, show=self.show)

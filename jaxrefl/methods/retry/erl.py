@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from jaxrefl import advantages, losses
-from jaxrefl.acting import Actor, prompts
+from jaxrefl.acting import Actor, parsers, prompts
 from jaxrefl.episodes import Chat, Episode, Message, Row, Task, groups, scores
+from jaxrefl.methods.credit import relative
 from jaxrefl.methods.policy_gradient import PolicyGradient
 from jaxrefl.training.terms import Aggregation, Loss
 
@@ -40,7 +40,7 @@ class ERL(PolicyGradient):
 
     Attributes:
       ask: the request to reflect: a template, with {memory} besides the usual fields.
-      pattern: a regular expression whose group is the new system prompt. Its last match counts.
+      tag: names the tags around the new system prompt.
     """
 
     group_size: int = 4
@@ -48,7 +48,7 @@ class ERL(PolicyGradient):
     aggregate: Aggregation = losses.sequence_sum
     kl: float = 0.001
     ask: str = _ASK
-    pattern: str = r"(?s)<prompt>(.*?)</prompt>"
+    tag: str = "prompt"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,12 +65,12 @@ class ERL(PolicyGradient):
         memories = [state.get(place, _system(e.opening)) for place, e in failures.items()]
         reflections, advice, second = self._revise(actor, list(failures.values()), memories)
         worked = {p: text for p, text, e in zip(failures, advice, second, strict=True) if e.solved}
-        actor.log(retries_that_helped=[episode.solved for episode in second])
+        actor.log(memory_reads=[place in state for place in failures])
 
         r2 = scores(second)
         credit = advantages.zscore(r2, groups(second))
         rows = [
-            *self.rows(actor, first, advantages.zscore(scores(first), groups(first))),
+            *self.rows(actor, first, relative(actor, scores(first), groups(first))),
             *self.rows(actor, reflections, credit),
             *self.rows(actor, second, credit),
             *self.rows(actor, second, np.fmax(r2, 0), context=prompts.plain),
@@ -88,7 +88,7 @@ class ERL(PolicyGradient):
             [prompts.fill(self.ask, e, memory=m)] for e, m in zip(failures, memories, strict=True)
         ]
         reflections = actor.generate(asked, about=failures, role="reflection")
-        found = [["", *re.findall(self.pattern, e.reply)][-1].strip() for e in reflections]
+        found = [parsers.text(e.reply, self.tag) for e in reflections]
         actor.log(unparsed_reflections=[not text for text in found])
         advice = {e: text or m for e, text, m in zip(reflections, found, memories, strict=True)}
         retries = actor.retry(reflections, show=lambda e, context: _under(advice[e], context))

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from jaxrefl import advantages
 from jaxrefl.acting import Actor, prompts
 from jaxrefl.episodes import Episode, Row, Task, parents, scores
+from jaxrefl.methods.credit import relative
 from jaxrefl.methods.policy_gradient import PolicyGradient
 
 _ASK = prompts.FollowUp("{verdict} Reflect on what went wrong, in a few sentences.")
@@ -39,11 +39,7 @@ class ReflectRetryReward(PolicyGradient):
         failures = [episode for episode in actor.attempt(tasks) if episode.failed]
         reflections = actor.reflect(failures, self.group_size, show=self.ask)
         retries = actor.retry(reflections, show=self.show)
-        credit = advantages.zscore(scores(retries), parents(reflections))
-        actor.log(
-            retries_that_helped=[episode.solved for episode in retries],
-            groups_without_gradient=~credit.reshape(-1, self.group_size).any(axis=1),
-        )
+        credit = relative(actor, scores(retries), parents(reflections))
         return self.rows(actor, reflections, credit), state
 
     def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:

@@ -1,0 +1,60 @@
+"""`jaxrefl compare`."""
+
+import dataclasses
+import itertools
+import json
+
+from jaxrefl import hosts, tasks
+from jaxrefl.cli.recipe import Recipe
+from jaxrefl.comparison.running import run_all
+from jaxrefl.errors import require
+
+
+@hosts.together()
+def run(
+    base: Recipe,
+    methods: str | None,
+    grid: tuple[str, ...],
+    seeds: int,
+    budget: int | None,
+    out: str,
+    as_json: bool,
+) -> None:
+    require(methods or grid or base.file, "Say what to compare, with --methods or --grid.")
+    names = [name.strip() for name in methods.split(",")] if methods else [None]
+    recipes = {}
+    for name, changes in itertools.product(names, itertools.product(*map(_assignments, grid))):
+        label = " ".join(filter(None, [name, *changes])) or "experiment"
+        require(label not in recipes, f"{label} is listed twice.")
+        recipes[label] = dataclasses.replace(base, method=name, set=(*base.set, *changes))
+    recipes = _on_one_task(recipes)
+    experiments = {label: recipe.build() for label, recipe in recipes.items()}
+    origins = {label: recipe.origin() for label, recipe in recipes.items()}
+    comparison = run_all(experiments, out, seeds, budget, False, origins)
+    if hosts.index() == 0:
+        where = f"\n\nThe runs, this table and the plot are in {out}"
+        print(json.dumps(comparison.results(), indent=2) if as_json else f"\n{comparison}{where}")
+
+
+def _assignments(axis: str) -> list[str]:
+    """From "a=1,2" to "a=1" and "a=2". A comma inside brackets separates nothing."""
+    path, equals, listed = axis.partition("=")
+    require(path and equals and listed, f"--grid takes FIELD=VALUE,VALUE, not {axis!r}.")
+    values, depth = [""], 0
+    for character in listed:
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += character
+    return [f"{path.strip()}={value.strip()}" for value in values]
+
+
+def _on_one_task(recipes: dict[str, Recipe]) -> dict[str, Recipe]:
+    """The testbed's methods differ in their default task. If any has turns, all get those."""
+    first = next(iter(recipes.values()))
+    if first.task or first.file or first.model != "testbed":
+        return recipes
+    names = {recipe.build().task_set.name for recipe in recipes.values()}
+    task = tasks.interview.__name__ if len(names) > 1 else None
+    return {label: dataclasses.replace(recipe, task=task) for label, recipe in recipes.items()}

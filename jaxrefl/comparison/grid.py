@@ -1,0 +1,78 @@
+"""Names for experiments, and their variants over a grid of fields."""
+
+import dataclasses
+import functools
+import inspect
+import itertools
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxrefl.errors import require, unknown
+from jaxrefl.training.experiment import Experiment
+from jaxrefl.training.terms import name_of
+
+
+def named(experiments: Any) -> dict[str, Experiment]:
+    """Those that come without a name are called after their method."""
+    if isinstance(experiments, Mapping):
+        found = {str(name): experiment for name, experiment in experiments.items()}
+    else:
+        listed = [experiments] if isinstance(experiments, Experiment) else list(experiments)
+        found = {type(getattr(e, "method", e)).__name__: e for e in listed}
+        require(
+            len(found) == len(listed),
+            "Two experiments have the same method. Name them in a dict: {'short': a, 'long': b}.",
+        )
+    require(found, "There is no experiment to compare.")
+    for experiment in found.values():
+        require(isinstance(experiment, Experiment), f"Not an Experiment: {experiment!r:.80}.")
+    return found
+
+
+def expand(
+    experiments: Mapping[str, Experiment], grid: Mapping[str, Sequence[Any]]
+) -> dict[str, Experiment]:
+    """Every experiment with every combination of the values in `grid`."""
+    for path, values in grid.items():
+        require(
+            isinstance(values, list | tuple | range) and values,
+            f"The grid needs a list of values for {path}, not {values!r:.80}.",
+        )
+    variants = {}
+    for name, experiment in experiments.items():
+        for values in itertools.product(*grid.values()):
+            variant, label = experiment, name
+            for path, value in zip(grid, values, strict=True):
+                variant = _changed(variant, path.split("."), value, "")
+                label += f" {path}={name_of(value) if inspect.isroutine(value) else value}"
+            require(label not in variants, f"The grid has two values that both read {label!r}.")
+            variants[label] = variant
+    return variants
+
+
+def folder_name(label: str) -> str:
+    """Safe on any file system, and different for different labels."""
+    safe = re.sub(r"[^\w=.+-]+", "_", label, flags=re.ASCII).lower()[:100].lstrip(".")
+    is_plain = safe and safe == label.replace(" ", "_") and label.count(" ") == label.count("=")
+    return safe if is_plain else f"{safe}-{zlib.crc32(label.encode(errors='replace')):08x}"
+
+
+def _changed(settings: Any, path: Sequence[str], value: Any, before: str) -> Any:
+    if not path:
+        return value
+    name, rest, here = path[0], path[1:], f"{before}{path[0]}"
+    if isinstance(settings, Mapping):
+        return {**settings, name: _changed(settings.get(name), rest, value, f"{here}.")}
+    is_record = dataclasses.is_dataclass(settings)
+    if is_record:
+        known = [field.name for field in dataclasses.fields(settings)]
+    else:
+        known = list(inspect.signature(settings).parameters) if callable(settings) else []
+    if name not in known or (rest and not is_record):
+        raise unknown("field", before + ".".join(path), [f"{before}{other}" for other in known])
+    if not is_record:
+        return functools.partial(settings, **{name: value})
+    new = _changed(getattr(settings, name), rest, value, f"{here}.")
+    return dataclasses.replace(settings, **{name: new})

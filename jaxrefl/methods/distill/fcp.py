@@ -1,0 +1,75 @@
+"""FCP."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from jaxrefl import losses
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.episodes import Chat, Episode, Prompt, Row, Task, chat
+from jaxrefl.methods import needs
+from jaxrefl.training.method import Method
+from jaxrefl.training.terms import Term
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FCP(Method):
+    """Learns which replies earn which feedback, and is then asked for those that earn praise.
+
+    Replies are sampled under praise, and trained by likelihood under the feedback that they really
+    got, good and bad alike. There is no reward. A task with the fields "response" and "feedback" is
+    an offline example, and is learned as it is. Evaluation asks under praise.
+
+    Follows the authors' code, sail-sg/feedback-conditional-policy. Its offline stage is a run on
+    such examples. Feedback without text is the verdict, which the default praise matches.
+
+    Attributes:
+      group_size: samples per task.
+      praise: the feedback that is wished for, where a task has no field "praise".
+      condition: put before the task; a template with {feedback}.
+    """
+
+    group_size: int = 4
+    praise: str = "That is right."
+    condition: str = "<feedback>{feedback}</feedback>"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        prompts.check(self.condition, "feedback", episode=False)
+
+    def terms(self) -> list[Term]:
+        return [Term(losses.likelihood)]
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        for name in ("response", "feedback"):
+            needs.field(self, [task for task in tasks if _is_offline(task)], name, "its example")
+        if online := [task for task in tasks if not _is_offline(task)]:
+            needs.feedback(self, online)
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
+        given = [task for task in tasks if _is_offline(task)]
+        asked = [self._under(task.metadata["feedback"])(chat(task.prompt)) for task in given]
+        written = actor.write(asked, [task.metadata["response"] for task in given])
+        online = [task for task in tasks if not _is_offline(task)]
+        sampled = self.attempt(actor, online, self.group_size, state)
+        told = [e for e in sampled if e.feedback.text or e.score is not None]
+        return actor.rows(written) + actor.rows(told, context=self._as_received), state
+
+    def attempt(self, actor: Actor, tasks: Sequence[Task], n: int, state: Any) -> list[Episode]:
+        return actor.attempt(tasks, n, guides=[self._praised(task) for task in tasks])
+
+    def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
+        return actor.retry(failures, show=lambda e, context: self._praised(e.task)(context))
+
+    def _as_received(self, episode: Episode, context: Chat) -> Prompt:
+        return self._under(prompts.fill("{feedback}", episode).content)(context)
+
+    def _praised(self, task: Task) -> prompts.Guide:
+        return self._under(task.metadata.get("praise") or self.praise)
+
+    def _under(self, feedback: str) -> prompts.Guide:
+        return prompts.note(self.condition, first=True, feedback=feedback)
+
+
+def _is_offline(task: Task) -> bool:
+    return "response" in task.metadata and "feedback" in task.metadata

@@ -1,0 +1,108 @@
+"""SERL."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.acting.judges import Label
+from jaxrefl.episodes import Episode, Row, Task, groups
+from jaxrefl.errors import check_fields, require
+from jaxrefl.methods import needs, tokens
+from jaxrefl.methods.credit import relative
+from jaxrefl.methods.policy_gradient import PolicyGradient
+from jaxrefl.methods.teachers import Teacher
+from jaxrefl.training.learner import Learner
+from jaxrefl.training.method import Role
+
+_COPIED = Teacher(rate=1.0, every=10)
+_ACTION = re.compile(r"(?s)<action>(.*?)</action>")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SERL(PolicyGradient):
+    """Scales GRPO's advantage on action tokens by how a teacher with hindsight rates them.
+
+    Every turn is a row. The reward alone sets the sign: hindsight only moves credit between the
+    tokens, within a clip, and less and less as training goes on.
+
+    Follows the authors' code, OliverLeeXZ/SERL, which standardises over a group's turns, so that
+    long episodes weigh more. The action is what stands in <action> tags, or else the whole reply
+    after any reasoning. For a judge's summary, make a judge the reward and choose "outcome".
+
+    Attributes:
+      strength: the share of the advantage that is scaled at the first step.
+      decay_steps: the steps over which that falls to 0, in a line.
+      clip: how far the scale may be from 1.
+      penalty: taken from the reward of a malformed turn.
+      teacher: where its weights come from.
+      hindsight: the environment's "reply" to the turn, all "later" turns, the feedback on the
+        "outcome", or a successful "sibling".
+      hint: added to the teacher's prompt; a template with {hindsight}.
+    """
+
+    strength: float = 0.5
+    decay_steps: int = 50
+    clip: float = 0.2
+    penalty: float = 0.1
+    teacher: Teacher = _COPIED
+    hindsight: Literal["reply", "later", "outcome", "sibling"] = "reply"
+    hint: str = "In hindsight, this is known:\n{hindsight}"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_groups()
+        check_fields(self, positive="decay_steps", non_negative="strength clip")
+        require(self.teacher.live in (0, 1), "SERL's teacher is one model, so `live` is 0 or 1.")
+        prompts.check(self.hint, "hindsight", episode=False)
+
+    def roles(self) -> Mapping[str, Role]:
+        return {} if self.teacher.live else {"teacher": Role()}
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        if self.hindsight != "sibling":
+            needs.feedback(self, tasks)
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
+        episodes = [e for e in actor.attempt(tasks, self.group_size) if e.score is not None]
+        whole = {e.part(t, t + 1): e for e in episodes for t in range(len(e.turns))}
+        rewards = [(e.score or 0) - self.penalty * s.turns[-1].malformed for s, e in whole.items()]
+        credit = dict(zip(whole, relative(actor, rewards, groups(whole)), strict=True))
+
+        strength = self.strength * max(1 - (actor.step - 1) / self.decay_steps, 0)
+        known = {s: self._known(e, s.pivot, episodes) for s, e in whole.items() if credit[s]}
+        told = {s: prompts.fill(self.hint, hindsight=x) for s, x in known.items() if x and strength}
+        rows = actor.rows(list(told), teacher=prompts.hints(told))
+        teacher = actor.score(rows, "teacher_logp", model=str(self.teacher.source))
+        for step, theirs, ours in zip(told, teacher, actor.score(rows), strict=True):
+            gap = np.clip(np.sign(credit[step]) * (theirs - ours), -20, 20)
+            scale = np.clip(np.exp(gap), 1 - self.clip, 1 + self.clip)
+            action = tokens.marked(actor, step, _actions(step))
+            credit[step] = credit[step] * (1 + strength * action * (scale - 1))
+            actor.log(teacher_gap=np.abs(gap))
+        return self.rows(actor, list(credit), list(credit.values())), state
+
+    def step(self, actor: Actor, learner: Learner, tasks: Sequence[Task], state: Any) -> Any:
+        state = super().step(actor, learner, tasks, state)
+        self.teacher.follow(learner)
+        return state
+
+    def _known(self, episode: Episode, turn: int, episodes: Sequence[Episode]) -> str:
+        if self.hindsight == "outcome":
+            return episode.feedback.text
+        if self.hindsight == "sibling":
+            others = (e for e in episodes if e.group == episode.group and e is not episode)
+            return next((e.replies for e in others if e.solved), "")
+        lines = []
+        for t in episode.turns[turn : turn + 1 if self.hindsight == "reply" else None]:
+            lines += [t.reply] if lines else []
+            lines += [t.feedback.text, *(message.content for message in t.observation)]
+        return "\n".join(filter(None, lines))
+
+
+def _actions(step: Episode) -> list[Label]:
+    spans = [match.span(1) for match in _ACTION.finditer(step.reply)] or [(0, len(step.reply))]
+    return [Label(step.pivot, start, end, "action", 1.0) for start, end in spans]

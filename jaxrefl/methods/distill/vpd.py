@@ -1,0 +1,85 @@
+"""VPD."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrefl import losses
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.episodes import Episode, Message, Row, Task
+from jaxrefl.errors import check_fields
+from jaxrefl.methods.distill.sdpo import SDPO
+from jaxrefl.methods.teachers import Teacher
+from jaxrefl.training.learner import Learner
+from jaxrefl.training.terms import Divergence, Term
+
+_TOP_100_REVERSE_KL = Divergence(alpha=1.0, top_k=100)
+_LIVE = Teacher(live=1.0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VPD(SDPO):
+    """Alternates distilling from a teacher that reads feedback with training it to read it better.
+
+    One network is the student without the feedback and the teacher with it. Every step distils (the
+    M-step). Now and then an E-step makes the teacher prefer successes to failures more than the
+    present student does, by an unpaired preference loss (BCO).
+
+    Follows the abstract and two summaries. The M-step is SDPO's with reverse KL and live weights.
+    The E-step's threshold is taken from its own batch, and a batch of one class is skipped.
+
+    Attributes:
+      every: M-steps for each E-step.
+      beta: scales the teacher's log-ratio to the student.
+    """
+
+    divergence: Divergence = _TOP_100_REVERSE_KL
+    teacher: Teacher = _LIVE
+    every: int = 5
+    beta: float = 0.1
+    arrays: ClassVar[tuple[str, ...]] = ("slope", "offset", "balance")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, positive="every beta")
+
+    def terms(self) -> list[Term]:
+        return [*super().terms(), Term(_bco, name="teacher", aggregate=losses.sequence_mean)]
+
+    def step(self, actor: Actor, learner: Learner, tasks: Sequence[Task], state: Any) -> Any:
+        told = self.hindsight(actor, actor.attempt(tasks, self.group_size))
+        rows = actor.rows(list(told), teacher=prompts.hints(told), terms="distill")
+        learner.update(rows, epochs=self.epochs, minibatches=self.minibatches)
+        if actor.step % self.every == 0 and (rows := self._expectation(actor, told)):
+            learner.update(rows)
+        self.teacher.follow(learner)
+        return state
+
+    def _expectation(self, actor: Actor, told: Mapping[Episode, Message]) -> list[Row]:
+        episodes = [episode for episode in told if episode.score is not None]
+        won = np.array([episode.solved for episode in episodes])
+        actor.log(skipped_teacher_steps=won.all() or not won.any())
+        if won.all() or not won.any():
+            return []
+        rows = actor.rows(episodes, context=prompts.hints(told), terms="teacher")
+        student, teacher = (
+            np.array([logp.sum() for logp in actor.score(some)])
+            for some in (actor.rows(episodes), rows)
+        )
+        gain = self.beta * (teacher - student)
+        threshold = (gain[won].mean() + gain[~won].mean()) / 2
+        sign, balance = np.where(won, 1, -1), len(won) / np.where(won, won.sum(), (~won).sum())
+        offset = -sign * (self.beta * student + threshold)
+        return [
+            row.with_arrays(slope=sign[i] * self.beta, offset=offset[i], balance=balance[i])
+            for i, row in enumerate(rows)
+        ]
+
+
+def _bco(logp: jax.Array, slope: jax.Array, offset: jax.Array, balance: jax.Array) -> jax.Array:
+    """[B, T] each token has its row's loss. `balance` makes the mean one over each class."""
+    return -balance * jax.nn.log_sigmoid(slope * jnp.sum(logp, axis=1, keepdims=True) + offset)

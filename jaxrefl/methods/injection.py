@@ -1,0 +1,63 @@
+"""What the methods share that put a guided answer into a group of first attempts."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from jaxrefl import losses
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.episodes import Episode, Row, Task
+from jaxrefl.methods import needs
+from jaxrefl.methods.policy_gradient import PolicyGradient
+from jaxrefl.training.terms import Loss, Term
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Injection(PolicyGradient):
+    """Sampled rows under the policy loss and injected ones under their own, in one denominator.
+
+    Attributes:
+      injected_loss: a loss with the option `c`.
+      shaping: its `c`. For `losses.shaped`, the probability at which the gradient is strongest.
+      context: what injected answers are trained under. None keeps their guidance.
+    """
+
+    injected_loss: Loss = losses.shaped
+    shaping: float = 0.1
+    context: prompts.Show | None = prompts.plain
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_groups()
+
+    def terms(self) -> list[Term]:
+        shaped = functools.partial(self.injected_loss, c=self.shaping)
+        injected = Term(shaped, name="injected", aggregate=self.aggregate, denominator="all")
+        return [self.policy_term(denominator="all"), injected, *self.regularizers()]
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        needs.feedback(self, tasks)
+
+    def mixed_rows(
+        self,
+        actor: Actor,
+        episodes: Sequence[Episode],
+        credit: np.ndarray,
+        injected: Collection[Episode] = (),
+    ) -> list[Row]:
+        """The rows of the sampled `episodes`, and then of those among them that are `injected`."""
+        guided = np.array([episode in injected for episode in episodes], bool)
+        sampled, added = ([e for e in episodes if (e in injected) == side] for side in (0, 1))
+        return [
+            *self.rows(actor, sampled, credit[~guided], terms=self.fed("policy")),
+            *self.rows(
+                actor,
+                added,
+                credit[guided],
+                context=self.context,
+                temperature=actor.sampling.temperature or 1.0,
+                terms=self.fed("injected"),
+            ),
+        ]

@@ -1,0 +1,57 @@
+"""Critique-Post-Edit."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.episodes import Episode, Row, Task
+from jaxrefl.errors import require
+from jaxrefl.methods import needs, tokens
+from jaxrefl.methods.baselines.ppo import PPO
+
+_EDIT = prompts.FollowUp("A critique: {feedback}\nEdit your answer to meet it.\n\n{state}")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CritiquePostEdit(PPO):
+    """Edits answers after a critique, and trains on originals and edits alike as first answers.
+
+    An edit was sampled with the critique in view and is trained without it, so its ratio is taken
+    to the probability that it was sampled with.
+
+    Follows the abstract alone, and the recipe is ours. For the paper's generative reward model,
+    make a `judges.Rubric` the experiment's reward: its weighted grades are the score, and its
+    reasons the critique.
+
+    Attributes:
+      group_size: original answers per task.
+      share: the chance that an answer is edited.
+      show: the context of an edit.
+    """
+
+    group_size: int = 4
+    share: float = 0.5
+    show: prompts.Show = _EDIT
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(0 <= self.share <= 1, f"CritiquePostEdit.share is from 0 to 1, not {self.share}.")
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        needs.feedback(self, tasks)
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: float) -> tuple[list[Row], float]:
+        originals = [e for e in actor.attempt(tasks, self.group_size) if e.score is not None]
+        chosen = [e for e in originals if actor.rng.random() < self.share]
+        edits = [e for e in self.retry(actor, chosen) if e.score is not None]
+        rows = self.rows(actor, [*originals, *edits], None, context=prompts.plain)
+        rows, state = self.credit(actor, rows, tokens.rewards([*originals, *edits]), state)
+        for place, edit in enumerate(edits, len(originals)):
+            sampled = np.concatenate([turn.logp for turn in edit.turns])
+            rows[place] = rows[place].with_arrays(old_logp=sampled)
+        return rows, state
+
+    def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
+        return actor.retry(failures, show=self.show)

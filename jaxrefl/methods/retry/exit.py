@@ -1,0 +1,86 @@
+"""ExIt."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxrefl import advantages
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.episodes import Episode, Row, Task, groups, scores
+from jaxrefl.errors import check_fields, require
+from jaxrefl.methods.credit import grouped, relative
+from jaxrefl.methods.policy_gradient import PolicyGradient
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """A `solution` of `task` to improve on, reached in `depth` steps."""
+
+    task: Task
+    solution: str
+    depth: int
+    priority: float
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExIt(PolicyGradient):
+    """Keeps earlier solutions as starting points, and trains single steps of improving on them.
+
+    A starting point is drawn in proportion to the variance of the rewards that it last led to, and
+    its results become starting points with that same priority. So chains grow as deep as they are
+    informative, while each row is one step. The state is the buffer. `jaxrefl eval --attempts`
+    goes beyond the trained depth.
+
+    Follows the abstract and others' summaries, which give the priority. The rest is our reading,
+    and it has none of the paper's optional exploration bonuses.
+
+    Attributes:
+      replay: the share of a batch that comes from the buffer, as far as that has any priority.
+      capacity: of the buffer. The lowest priorities go, and among those the oldest.
+      improve: added to the task; a template with {solution}.
+    """
+
+    replay: float = 0.5
+    capacity: int = 512
+    improve: str = "An earlier solution:\n{solution}\n\nImprove on it, and give a whole new one."
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, positive="capacity")
+        self.require_groups()
+        require(0 <= self.replay <= 1, f"ExIt.replay is a share, not {self.replay}.")
+        prompts.check(self.improve, "solution", episode=False)
+
+    def init(self) -> list[Start]:
+        return []
+
+    def collect(
+        self, actor: Actor, tasks: Sequence[Task], state: list[Start]
+    ) -> tuple[list[Row], list[Start]]:
+        n, priority = self.group_size, np.array([start.priority for start in state])
+        count = min(round(self.replay * len(tasks)), np.count_nonzero(priority))
+        chances = priority / (priority.sum() or 1)
+        drawn = actor.rng.choice(len(state), count, False, chances).tolist() if count else []
+        starts = [state[i] for i in drawn]
+        guides = [prompts.note(self.improve, solution=start.solution) for start in starts]
+        episodes = actor.attempt([s.task for s in starts], n, guides=guides, role="improvement")
+        episodes += actor.attempt(tasks[count:], n)
+        actor.log(memory_reads=count / len(tasks), depth=[start.depth for start in starts])
+
+        deviations = advantages.center(scores(episodes), groups(episodes)).reshape(-1, n)
+        variances = np.square(deviations).mean(axis=1).tolist()
+        depths = [start.depth for start in starts] + [0] * (len(tasks) - count)
+        buffer = list(state)
+        for i, variance in zip(drawn, variances, strict=False):
+            buffer[i] = dataclasses.replace(buffer[i], priority=variance)
+        for group, depth, variance in zip(grouped(episodes), depths, variances, strict=True):
+            solutions = dict.fromkeys(e.replies for e in group if e.score is not None)
+            buffer += [Start(group[0].task, text, depth + 1, variance) for text in solutions]
+        credit = relative(actor, scores(episodes), groups(episodes))
+        buffer.sort(key=lambda start: start.priority)
+        return self.rows(actor, episodes, credit), buffer[-self.capacity :]
+
+    def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
+        told = {e: prompts.fill(self.improve, solution=e.replies) for e in failures}
+        return actor.retry(failures, show=prompts.hints(told))

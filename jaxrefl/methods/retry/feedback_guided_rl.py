@@ -1,0 +1,69 @@
+"""Multi-turn feedback-guided RL."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from jaxrefl import losses
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.episodes import Episode, Row, Task, scores
+from jaxrefl.errors import check_fields
+from jaxrefl.methods import needs
+from jaxrefl.methods.credit import chains, numbered, relative
+from jaxrefl.methods.policy_gradient import PolicyGradient
+from jaxrefl.training.terms import Term
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FeedbackGuidedRL(PolicyGradient):
+    """Regenerates failures with feedback inside the reply, and learns within and across turns.
+
+    The failed answer and its feedback start the next reply, as context that is not trained. Each
+    turn is trained by GRPO against the task's other replies of that turn. Across turns, DPO prefers
+    a retry that succeeded to the failure before it, both without guidance.
+
+    Follows the abstract alone, and the recipe and defaults are ours.
+
+    Attributes:
+      turns: the most answers in a row.
+      preference: the coefficient of the DPO term. 0 leaves it out.
+      beta: DPO's.
+      prefill: the start of a regenerated reply.
+    """
+
+    turns: int = 2
+    preference: float = 1.0
+    beta: float = 0.1
+    prefill: str = "{replies}\n<feedback>{feedback}</feedback>\nWith that in mind, once more.\n"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, positive="turns")
+        self.require_groups()
+        prompts.check(self.prefill)
+
+    def terms(self) -> list[Term]:
+        dpo = functools.partial(losses.dpo, beta=self.beta)
+        across = Term(dpo, name="preference", coefficient=self.preference)
+        return [*super().terms(), *[across] * bool(self.preference)]
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        needs.feedback(self, tasks)
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
+        first = actor.attempt(tasks, self.group_size)
+        tries = chains(first, functools.partial(self.retry, actor), self.turns)
+        episodes = [episode for chain in tries for episode in chain]
+        turns = numbered((e.group, len(e.lineage)) for e in episodes)
+        credit = relative(actor, scores(episodes), turns)
+        rows = self.rows(actor, episodes, credit, terms=self.fed("policy"))
+        if self.preference:
+            mended = [chain for chain in tries if len(chain) > 1 and chain[-1].solved]
+            better, worse = ([chain[place] for chain in mended] for place in (-1, -2))
+            rows += actor.pairs(better, worse, context=prompts.plain, terms="preference")
+        return rows, state
+
+    def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
+        told = {e: prompts.fill(self.prefill, e, role="prefill") for e in failures}
+        return actor.retry(failures, show=prompts.hints(told))

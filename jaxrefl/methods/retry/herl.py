@@ -1,0 +1,78 @@
+"""HeRL."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrefl import losses
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.episodes import Episode, Row, Task, groups, scores
+from jaxrefl.errors import check_fields
+from jaxrefl.methods.credit import grouped, relative
+from jaxrefl.methods.injection import Injection
+from jaxrefl.training.terms import Loss
+
+_REWRITE = prompts.FollowUp(
+    "{parts}\n{feedback}\nRewrite your answer: keep what it met, and mend the rest.\n\n{state}"
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HeRL(Injection):
+    """Rewrites a group's best failures given the items they missed, and injects the best rewrite.
+
+    An answer that was rewritten gains a share of what its rewrite gained. The best rewrite, or if
+    it is worse a copy of the best answer, takes a random place in the group.
+
+    Follows the authors' code, sikelifei/HeRL, with its settings for instruction following: the
+    rewrite keeps its guidance, and the ratio is shaped. Its two flags are `context=prompts.plain`
+    and `injected_loss=losses.shaped`. The checklist is the feedback's parts.
+
+    Attributes:
+      show: the context of a rewrite.
+      temperature: of rewrites.
+      rewrites: the most answers of one group that are rewritten.
+      bonus: the share of a rewrite's gain, or loss, that its original gets.
+    """
+
+    injected_loss: Loss = losses.shaped_ratio
+    shaping: float = 1.0
+    context: prompts.Show | None = None
+    show: prompts.Show = _REWRITE
+    temperature: float = 0.3
+    rewrites: int = 16
+    bonus: float = 0.05
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, positive="rewrites", non_negative="temperature")
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
+        n = self.group_size
+        answers = actor.attempt(tasks, n)
+        best = [e for group in grouped(answers) for e in _best_failures(group)[: self.rewrites]]
+        cooler = dataclasses.replace(actor.sampling, temperature=self.temperature)
+        rewrites = actor.retry(best, show=self.show, sampling=cooler)
+        gain = dict(zip(best, np.nan_to_num(scores(rewrites) - scores(best)), strict=True))
+
+        for originals, rewritten in zip(grouped(best), grouped(rewrites), strict=True):
+            winner = int(np.argmax([gain[e] for e in originals]))
+            better = rewritten[winner].score is not None and gain[originals[winner]] >= 0
+            slot = answers.index(originals[0]) // n * n + actor.rng.integers(n)
+            answers[slot] = rewritten[winner] if better else originals[winner]
+        injected = set(rewrites).intersection(answers)
+        actor.log(groups_with_injection=len(injected) / len(tasks))
+
+        rewards = scores(answers) + self.bonus * np.array([gain.get(e, 0.0) for e in answers])
+        credit = relative(actor, rewards, groups(answers))
+        return self.mixed_rows(actor, answers, credit, injected), state
+
+    def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
+        return actor.retry(failures, show=self.show)
+
+
+def _best_failures(group: Sequence[Episode]) -> list[Episode]:
+    top = max((e.score for e in group if e.score is not None), default=None)
+    return [e for e in group if e.failed and e.score == top]

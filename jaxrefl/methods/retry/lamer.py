@@ -1,0 +1,96 @@
+"""LaMer."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrefl import advantages
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.episodes import Episode, Row, Task, groups
+from jaxrefl.errors import check_fields
+from jaxrefl.methods.credit import chains, discounted, log_idle, numbered
+from jaxrefl.methods.policy_gradient import PolicyGradient
+
+_ASK = prompts.Ask(
+    "{transcript}\n\n{feedback}\n\nYou will meet this very task again. Reflect on what went wrong, "
+    "and write a short plan for the next try."
+)
+_RECALL = prompts.Hint("Your notes from earlier tries:\n{reflections}")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LaMer(PolicyGradient):
+    """Trains whole trials of episodes and reflections, so that the policy learns to adapt.
+
+    A trial repeats a task until it is solved, with a reflection after each failure. Returns are
+    discounted across its episodes. Every turn and reflection is a row, whose advantage is GiGPO's:
+    its episode's reward against the task's rows, plus its return against those in the same state.
+
+    Follows the authors' code, mlbio-epfl/LaMer, with its settings for MineSweeper. A state is what
+    the environment last said.
+
+    Attributes:
+      group_size: trials per task.
+      episodes: the most in a trial.
+      turn_discount: between the turns of an episode.
+      episode_discount: between episodes. The paper has 0.9 for Sokoban.
+      step_weight: of the second part of the advantage.
+      penalty: taken from the episode's reward in the row of a malformed turn.
+      ask: the request to reflect.
+      show: the context of a later episode. {transcripts} shows the earlier ones too.
+    """
+
+    episodes: int = 3
+    turn_discount: float = 0.95
+    episode_discount: float = 0.6
+    step_weight: float = 1.0
+    penalty: float = 0.5
+    ask: prompts.Show = _ASK
+    show: prompts.Show = _RECALL
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, positive="episodes")
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
+        first = actor.attempt(tasks, self.group_size)
+        trials = chains(first, functools.partial(self.retry, actor), self.episodes)
+        found = [step for trial in trials for step in self._steps(trial)]
+        steps = [step for step, _, _ in found]
+        rewards, returns = np.reshape([values for _, *values in found], (-1, 2)).T
+        states = numbered((s.group, s.played and s.history(s.pivot)[-1].content) for s in steps)
+        credit = advantages.center(rewards, groups(steps))
+        credit += self.step_weight * advantages.center(returns, states)
+        log_idle(actor, credit, groups(steps))
+        return self.rows(actor, steps, credit), state
+
+    def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
+        return actor.retry(actor.reflect(failures, show=self.ask), show=self.show)
+
+    def returns(self, episode: Episode, retry: Episode | None, later: float) -> np.ndarray:
+        """The return of each turn that `episode` sampled, given that at the start of its retry."""
+        rewards = [turn.feedback.score or 0.0 for turn in episode.turns[episode.pivot :]]
+        return discounted(rewards, self.turn_discount, self.episode_discount * later)
+
+    def reflection_return(self, retry: Episode, later: float) -> float:
+        """The return of the reflection before `retry`, whose first turn has the return `later`."""
+        return later
+
+    def _steps(self, trial: Sequence[Episode]) -> list[tuple[Episode, float, float]]:
+        """Each turn and reflection of the scored episodes, with its reward and its return."""
+        steps: list[tuple[Episode, float, float]] = []
+        retry, later = None, 0.0
+        for episode in reversed([e for e in trial if e.score is not None]):
+            returns = self.returns(episode, retry, later)
+            retry, later = episode, float(returns[0]) if len(returns) else 0.0
+            steps[:0] = self._turns(episode, returns)
+            if episode.parent:
+                steps.insert(0, (episode.parent, 0.0, self.reflection_return(retry, later)))
+        return steps
+
+    def _turns(self, e: Episode, returns: np.ndarray) -> Iterator[tuple[Episode, float, float]]:
+        for t, value in enumerate(returns, e.pivot):
+            yield e.part(t, t + 1), (e.score or 0.0) - self.penalty * e.turns[t].malformed, value

@@ -1,0 +1,85 @@
+"""LANPO."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxrefl.acting import Actor, parsers, prompts
+from jaxrefl.acting.memory import Memory, Retrieval
+from jaxrefl.episodes import Episode, Row, Task, groups, scores
+from jaxrefl.methods.credit import grouped, relative
+from jaxrefl.methods.policy_gradient import PolicyGradient
+
+_ABSTRACT = prompts.Ask(
+    "{transcript}\n\nThat solved the task. State the principle behind it, so that it helps on "
+    "similar tasks and gives no answer away, in these tags:\n<advice></advice>"
+)
+_FROM_OTHER_TASKS = Retrieval(own=False)
+
+
+class Pool(NamedTuple):
+    """Earlier attempts, without their rewards, and the lessons drawn from successes."""
+
+    trials: Memory
+    lessons: Memory
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LANPO(PolicyGradient):
+    """Lets language guide exploration, while only numeric rewards enter the loss.
+
+    A group may be shown an earlier attempt at its task, with no word on whether it was right, or a
+    lesson from a similar task. Neither leaks a reward. The loss is GRPO's, where it was sampled.
+    The state is the pool.
+
+    Follows the abstract alone, and the recipe is ours: one context per group, one attempt kept per
+    group, and one lesson per group that has a success.
+
+    Attributes:
+      guided: the chance that a group is guided, if the pool has anything for it.
+      same_task: whether earlier attempts are shown.
+      retrieval: how lessons are found. None shows none.
+      review: added to the task; a template with {attempt}.
+      hint: added to the task; a template with {lessons}.
+      ask: the request for a lesson.
+    """
+
+    guided: float = 0.5
+    same_task: bool = True
+    retrieval: Retrieval | None = _FROM_OTHER_TASKS
+    review: str = "An earlier attempt, right or wrong:\n{attempt}\nCheck it, then answer."
+    hint: str = "Lessons from similar tasks:\n{lessons}"
+    ask: prompts.Show = _ABSTRACT
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_groups()
+        prompts.check(self.review, "attempt", episode=False)
+        prompts.check(self.hint, "lessons", episode=False)
+
+    def init(self) -> Pool:
+        return Pool(Memory(), Memory())
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: Pool) -> tuple[list[Row], Pool]:
+        found = self.retrieval(state.lessons, tasks) if self.retrieval else [[] for _ in tasks]
+        guides = []
+        for task, lesson in zip(tasks, state.lessons.guides(found, self.hint), strict=True):
+            own = state.trials.of(task)[-1:] if self.same_task else []
+            offers = [prompts.note(self.review, attempt=trial.text) for trial in own]
+            offers += [lesson] if lesson else []
+            chosen = offers and actor.rng.random() < self.guided
+            guides.append(offers[actor.rng.integers(len(offers))] if chosen else None)
+        episodes = actor.attempt(tasks, self.group_size, guides=guides)
+        actor.log(memory_reads=[guide is not None for guide in guides])
+
+        successes = [group[0] for group in grouped(e for e in episodes if e.solved)]
+        reflections = actor.reflect(successes if self.retrieval else [], show=self.ask)
+        lessons = [(r.task, parsers.text(r.reply, "advice") or "") for r in reflections]
+        actor.log(unparsed_reflections=[not text for _, text in lessons])
+        trials = [(e.task, e.replies) for e in episodes[:: self.group_size]]
+        rows = self.rows(actor, episodes, relative(actor, scores(episodes), groups(episodes)))
+        return rows, Pool(state.trials.add(trials), state.lessons.add(lessons))
+
+    def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
+        told = {e: prompts.fill(self.review, attempt=e.replies) for e in failures}
+        return actor.retry(failures, show=prompts.hints(told))

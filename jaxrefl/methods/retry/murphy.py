@@ -1,0 +1,78 @@
+"""MURPHY."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxrefl import advantages
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.episodes import Episode, Row, Task, groups
+from jaxrefl.errors import check_fields
+from jaxrefl.methods import needs
+from jaxrefl.methods.credit import numbered, passed_up, relative
+from jaxrefl.methods.policy_gradient import PolicyGradient
+
+_MEND = prompts.FollowUp("{feedback}\nFind the cause, and mend it.\n\n{state}", keep=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Murphy(PolicyGradient):
+    """Grows a tree of retries from each failure's feedback, and passes rewards up to the root.
+
+    An answer that failed is worth what its retries made of it. Every node is trained where it was
+    sampled, against its siblings.
+
+    Follows the abstract and others' summaries, which give the maximum rule. The depth, the form of
+    the mean rule and the pruning by spread are our reading.
+
+    Attributes:
+      group_size: first answers per task, and children per failure.
+      depth: the levels of the tree.
+      rule: a failure's value is the "max" of its score and its children's values, or its score
+        plus `discount` times their "mean".
+      discount: for the mean rule.
+      keep: the most groups of retries trained per task: those whose values vary most.
+      show: the context of a retry.
+    """
+
+    depth: int = 2
+    rule: Literal["max", "mean"] = "max"
+    discount: float = 0.9
+    keep: int | None = None
+    show: prompts.Show = _MEND
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, positive="depth keep")
+        self.require_groups()
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        needs.feedback(self, tasks)
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
+        nodes = level = actor.attempt(tasks, self.group_size)
+        for _ in range(self.depth - 1):
+            level = actor.retry([e for e in level if e.failed], self.group_size, show=self.show)
+            nodes = [*nodes, *level]
+        values = passed_up(nodes, self._value)
+        siblings = numbered((node.group, node.parent) for node in nodes)
+        credit = relative(actor, values, siblings)
+        kept = np.flatnonzero(~np.isin(siblings, self._pruned(nodes, values, siblings)))
+        return self.rows(actor, [nodes[i] for i in kept], credit[kept]), state
+
+    def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
+        return actor.retry(failures, show=self.show)
+
+    def _value(self, score: float, children: list[float]) -> float:
+        mean = sum(children) / len(children)
+        return max(score, *children) if self.rule == "max" else score + self.discount * mean
+
+    def _pruned(self, nodes: list[Episode], values: np.ndarray, siblings: np.ndarray) -> list[int]:
+        if self.keep is None:
+            return []
+        spread = np.bincount(siblings, np.square(advantages.center(values, siblings)))
+        tree, is_retry = groups(nodes), np.array([node.parent is not None for node in nodes])
+        per_task = (np.unique(siblings[is_retry & (tree == task)]) for task in np.unique(tree))
+        return [i for ids in per_task for i in sorted(ids, key=lambda i: -spread[i])[self.keep :]]

@@ -1,0 +1,69 @@
+"""ReflectRL."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.episodes import Row, Task, groups, scores
+from jaxrefl.errors import check_fields, require
+from jaxrefl.methods import needs
+from jaxrefl.methods.credit import relative
+from jaxrefl.methods.policy_gradient import PolicyGradient
+from jaxrefl.training.method import Role
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReflectRL(PolicyGradient):
+    """Shows part of each group an expert's wrong solution to find fault with, and ever fewer.
+
+    Guided and plain attempts form one group, each trained where it was sampled. The expert's own
+    tokens are never trained.
+
+    Follows the abstract alone, and the recipe and defaults are ours.
+
+    Attributes:
+      share: of each group that is guided at the first step.
+      decay_steps: the steps over which that share falls to 0, in a line.
+      field: the task's field that holds a wrong solution, or several.
+      expert: a role to sample wrong solutions from, once a task, in place of that field.
+      hint: added to the task; a template with {solution}.
+    """
+
+    share: float = 0.5
+    decay_steps: int = 100
+    field: str = "wrong_solution"
+    expert: str | None = None
+    hint: str = "A solution that is wrong:\n{solution}\n\nFind its mistake, then solve the task."
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_groups()
+        check_fields(self, positive="decay_steps")
+        require(0 <= self.share <= 1, f"ReflectRL.share is from 0 to 1, not {self.share}.")
+        prompts.check(self.hint, "solution", episode=False)
+
+    def roles(self) -> Mapping[str, Role]:
+        return {self.expert: Role()} if self.expert else {}
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        if not self.expert:
+            needs.field(self, tasks, self.field, "a role as its `expert`, or a wrong solution")
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
+        n = self.group_size
+        count = round(n * self.share * max(1 - (actor.step - 1) / self.decay_steps, 0))
+        if self.expert and count:
+            tried = actor.attempt(tasks, role="expert", model=self.expert)
+            wrong = [[episode.replies] * episode.failed for episode in tried]
+        else:
+            wrong = [needs.texts(task, self.field) for task in tasks]
+        guides = [
+            prompts.note(self.hint, solution=some[i % len(some)]) if some and i < count else None
+            for some in wrong
+            for i in range(n)
+        ]
+        attempts = actor.attempt(tasks, n, guides=guides)
+        actor.log(guided_attempts=[guide is not None for guide in guides])
+        credit = relative(actor, scores(attempts), groups(attempts))
+        return self.rows(actor, attempts, credit), state

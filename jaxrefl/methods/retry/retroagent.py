@@ -1,0 +1,132 @@
+"""RetroAgent."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrefl import advantages
+from jaxrefl.acting import Actor, parsers, prompts
+from jaxrefl.acting.memory import Memory, Retrieval
+from jaxrefl.episodes import Episode, Message, Row, Task, groups, scores
+from jaxrefl.errors import check_fields
+from jaxrefl.methods.credit import grouped, relative
+from jaxrefl.methods.policy_gradient import PolicyGradient
+from jaxrefl.training.terms import Term
+
+_ASK = """\
+{contrast}Look back on this episode.
+{transcript}
+
+Name each subtask as done or missed, say whether the task was solved, and give one lesson for \
+similar tasks, in these tags:
+<done></done><missed></missed><verdict>solved or failed</verdict><advice></advice>"""
+_SIMILAR_AND_USEFUL = Retrieval(relevance=0.7, explore=1.0)
+
+
+class State(NamedTuple):
+    """The lessons, and by task id the best success rate that a group has had."""
+
+    lessons: Memory
+    best: Mapping[str, float]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RetroAgent(PolicyGradient):
+    """Reflects after every episode, for a bonus on progress and for a lesson to use later.
+
+    Half of each group reads the best lesson in memory. A reflection's share of subtasks done earns
+    a bonus as far as it beats the task's best success rate. Its lesson is kept if it was right
+    about the outcome, which is also what reflections are trained for.
+
+    Follows the authors' code, zhangxy-2019/RetroAgent, and the stated method where the two differ:
+    the bonus reaches the actions. Reflections are trained in the same update, the contrasting
+    episode comes from the same group, and the default embedding is a bag of words.
+
+    Attributes:
+      scale: the reward for a score of 1.
+      penalty: for an episode with a malformed turn.
+      retrieval: how a lesson is chosen in training.
+      recalled: the lessons read in evaluation, which are ranked without exploration.
+      utility_rate: how far one use moves a lesson's utility.
+      reflection: the coefficient of the reflections' loss. 0 leaves them untrained.
+      ask: the request to reflect: a template, with {contrast} besides the usual fields.
+      contrast: quotes an episode with the other outcome, if there is one.
+      hint: added to the task; a template with {lessons}.
+    """
+
+    kl: float = 0.01
+    scale: float = 10.0
+    penalty: float = 0.5
+    retrieval: Retrieval = _SIMILAR_AND_USEFUL
+    recalled: int = 3
+    utility_rate: float = 0.05
+    reflection: float = 1.0
+    ask: str = _ASK
+    contrast: str = "For comparison, another episode on this task. {verdict}\n{transcript}\n\n"
+    hint: str = "Lessons from similar tasks:\n{lessons}"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, positive="recalled", non_negative="reflection")
+        self.require_groups()
+        prompts.check(self.ask, "contrast")
+        prompts.check(self.contrast)
+        prompts.check(self.hint, "lessons", episode=False)
+
+    def terms(self) -> list[Term]:
+        own = self.policy_term(name="reflection", coefficient=self.reflection, metrics={})
+        return [*super().terms(), own]
+
+    def init(self) -> State:
+        return State(Memory(), {})
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: State) -> tuple[list[Row], State]:
+        n, (lessons, best) = self.group_size, state
+        found = self.retrieval(lessons, tasks)
+        read = [indices if place >= n / 2 else [] for indices in found for place in range(n)]
+        episodes = actor.attempt(tasks, n, guides=lessons.guides(read, self.hint))
+        asked = [[self._ask(e, group)] for group in grouped(episodes) for e in group]
+        reflections = actor.generate(asked, about=episodes, role="reflection")
+        right = [_verdict(r) == ("solved" if r.attempt.solved else "failed") for r in reflections]
+        actor.log(memory_reads=[*map(bool, read)], right_predictions=right)
+        actor.log(unparsed_reflections=[_verdict(r) is None for r in reflections])
+
+        bonus = [max(_progress(r) - best.get(r.task.id, 0.0), 0) for r in reflections]
+        malformed = np.array([any(turn.malformed for turn in e.turns) for e in episodes])
+        rewards = self.scale * scores(episodes) + bonus - self.penalty * malformed
+        credit = relative(actor, rewards, groups(episodes))
+        rows = self.rows(actor, episodes, credit, terms=self.fed("policy"))
+        graded = ~np.isnan(rewards)
+        if self.reflection:
+            credit = advantages.whiten(right, graded)
+            rows += self.rows(actor, reflections, credit, terms=self.fed("reflection"))
+
+        uses = [(i, episodes[e].solved) for e in np.flatnonzero(graded) for i in read[e]]
+        trusted = (reflections[e] for e in np.flatnonzero(graded & right))
+        learned = [(r.task, parsers.text(r.reply, "advice") or "") for r in trusted]
+        best = dict(best)
+        for group in grouped(episodes):
+            task = group[0].task.id
+            best[task] = max(best.get(task, 0.0), sum(e.solved for e in group) / n)
+        return rows, State(lessons.rate(uses, self.utility_rate).add(learned), best)
+
+    def attempt(self, actor: Actor, tasks: Sequence[Task], n: int, state: State) -> list[Episode]:
+        retrieve = dataclasses.replace(self.retrieval, count=self.recalled, explore=0.0)
+        found = retrieve(state.lessons, tasks)
+        return actor.attempt(tasks, n, guides=state.lessons.guides(found, self.hint))
+
+    def _ask(self, episode: Episode, group: Sequence[Episode]) -> Message:
+        others = [e for e in group if e.score is not None and e.solved != episode.solved]
+        contrast = prompts.fill(self.contrast, others[-1]).content if others else ""
+        return prompts.fill(self.ask, episode, contrast=contrast)
+
+
+def _verdict(reflection: Episode) -> str | None:
+    return parsers.choice(reflection.reply, "verdict", "solved", "failed")
+
+
+def _progress(reflection: Episode) -> float:
+    done, missed = (sum(map(bool, parsers.every(reflection.reply, t))) for t in ("done", "missed"))
+    return 1.0 if reflection.attempt.solved else done / max(done + missed, 1)

@@ -1,0 +1,118 @@
+"""SRPO."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrefl import losses
+from jaxrefl.acting import Actor, parsers, prompts
+from jaxrefl.episodes import Episode, Row, Task, chat, groups, scores
+from jaxrefl.errors import check_fields, require
+from jaxrefl.methods import needs
+from jaxrefl.methods.credit import relative
+from jaxrefl.methods.policy_gradient import PolicyGradient
+from jaxrefl.training.method import Role
+from jaxrefl.training.terms import Term
+
+_FORM = (
+    "Reason and answer. Then reflect on that answer, reason again, and give a final one. Use these "
+    "tags:\n<answer></answer><reflection></reflection><answer></answer>"
+)
+_COACH = prompts.Ask(
+    "{transcript}\n\nThe right answer is: {answer}\nReflect in a few sentences, as the assistant "
+    "would, on what its answer got wrong or could leave out."
+)
+_LAYOUT = "<answer>{}</answer>\n<reflection>{}</reflection>\n<answer>{}</answer>"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SRPO(PolicyGradient):
+    """Trains one completion that answers, reflects and answers again, with no outside feedback.
+
+    A warm start imitates a coach's reflections on the policy's own answers, each followed by the
+    true answer. Then GRPO rewards the change in correctness, the form, and a completion about twice
+    as long as its first part. Note that the rewards pay most for a wrong first answer.
+
+    Follows the authors' reward code, SUSTechBruce/SRPO_MLLMs. This is the text form of a method for
+    images. Lengths are in characters, and the warm start's data is made as it goes. The first
+    attempt, in evaluation, is the completion's final answer.
+
+    Attributes:
+      warm_steps: supervised steps before GRPO. Give the role "coach" a stronger model.
+      accuracy: for wrong then wrong, wrong then right, right then wrong, and right then right.
+      form_reward: for two answers around one reflection.
+      length_reward: the most that the length earns.
+      form: added to the task.
+      ask: the coach's request.
+    """
+
+    warm_steps: int = 10
+    accuracy: tuple[float, ...] = (0.0, 1.0, 0.25, 0.75)
+    form_reward: float = 0.5
+    length_reward: float = 0.1
+    form: str = _FORM
+    ask: prompts.Show = _COACH
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, non_negative="warm_steps")
+        self.require_groups()
+        require(len(self.accuracy) == 4, "SRPO.accuracy has four rewards.")
+        prompts.check(self.form, episode=False)
+
+    def terms(self) -> list[Term]:
+        return [*super().terms(), Term(losses.likelihood, name="warm_start")]
+
+    def roles(self) -> Mapping[str, Role]:
+        return {"coach": Role()} if self.warm_steps else {}
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        needs.one_turn(self, tasks)
+        if self.warm_steps:
+            needs.answer(self, tasks, "for its warm start")
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
+        if actor.step <= self.warm_steps:
+            notes = actor.reflect(actor.attempt(tasks), show=self.ask, model="coach")
+            texts = [_LAYOUT.format(r.attempt.reply, r.reply, r.task.answer) for r in notes]
+            return actor.rows(actor.write(self._prompts(tasks), texts), terms="warm_start"), state
+        completions, finals = self._complete(actor, tasks, self.group_size)
+        drafts = actor.grade(completions, [_answers(e)[0] for e in completions], role="draft")
+        cases = [2 * a.solved + b.solved for a, b in zip(drafts, finals, strict=True)]
+        rewards = np.take(self.accuracy, cases) + [self._style(e.reply) for e in completions]
+        rewards[np.isnan(scores(drafts) + scores(finals))] = np.nan
+        actor.log(retries_that_helped=[case == 1 for case in cases if case < 2])
+        actor.log(unparsed_reflections=[not _has_form(e.reply) for e in completions])
+        credit = relative(actor, rewards, groups(completions))
+        return self.rows(actor, completions, credit, terms=self.fed("policy")), state
+
+    def attempt(self, actor: Actor, tasks: Sequence[Task], n: int, state: Any) -> list[Episode]:
+        return self._complete(actor, tasks, n)[1]
+
+    def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
+        return self.attempt(actor, [episode.task for episode in failures], 1, None)
+
+    def _prompts(self, tasks: Sequence[Task]) -> list[Any]:
+        return [prompts.note(self.form)(chat(task.prompt)) for task in tasks]
+
+    def _complete(self, actor: Actor, tasks: Sequence[Task], n: int) -> tuple[list, list]:
+        completions = actor.generate(self._prompts(tasks), n, about=tasks, role="completion")
+        return completions, actor.grade(completions, [_answers(e)[-1] for e in completions])
+
+    def _style(self, text: str) -> float:
+        first = text.find("<reflection>")
+        fit = math.exp(-(((len(text) - 2 * first) / (0.5 * first)) ** 2)) if first > 0 else 0.0
+        return self.form_reward * _has_form(text) + self.length_reward * fit
+
+
+def _answers(completion: Episode) -> list[str]:
+    return parsers.every(completion.reply, "answer") or [""]
+
+
+def _has_form(text: str) -> bool:
+    before, _, after = text.partition("<reflection>")
+    answers = [len(parsers.every(side, "answer")) for side in (before, after)]
+    return answers == [1, 1] and len(parsers.every(text, "reflection")) == 1

@@ -1,0 +1,89 @@
+"""UFO."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxrefl import advantages, losses
+from jaxrefl.acting import Actor, prompts
+from jaxrefl.episodes import Episode, Row, Task, groups
+from jaxrefl.errors import check_fields, require
+from jaxrefl.methods import tokens
+from jaxrefl.methods.baselines.ppo import PPO
+from jaxrefl.methods.credit import chains, relative
+from jaxrefl.training.terms import Loss, Term
+
+_CLIP_HIGHER = functools.partial(losses.clipped, high=0.28)
+_AGAIN = prompts.FollowUp("Incorrect. Try again.\n\n{state}", keep=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class UFO(PPO):
+    """Says only "try again" after a wrong answer, and trains the whole conversation by PPO.
+
+    A right answer is worth less the later it comes, and repeating an answer is penalised. Only the
+    groups whose rewards vary most are trained.
+
+    Follows the authors' code, lichengliu03/unary-feedback. That code also prints each turn's reward
+    into the context; for that, put {score} in `show`.
+
+    Attributes:
+      answers: the most in one conversation.
+      decay: what a right answer is worth, per wrong one before it.
+      repetition: the penalty, times the share of answers that were given before.
+      penalty: for each malformed answer.
+      keep: the share of groups that is trained.
+      use_critic: if False, the advantage is GRPO's.
+      show: the context of a later answer.
+    """
+
+    group_size: int = 16
+    epochs: int = 1
+    loss: Loss = _CLIP_HIGHER
+    entropy: float = 0.001
+    lam: float = 1.0
+    kl_penalty: float = 0.0
+    answers: int = 5
+    decay: float = 0.5
+    repetition: float = 0.5
+    penalty: float = 0.1
+    keep: float = 0.25
+    use_critic: bool = True
+    show: prompts.Show = _AGAIN
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, positive="answers")
+        require(0 < self.keep <= 1, f"UFO.keep is a share above 0, not {self.keep}.")
+
+    def terms(self) -> list[Term]:
+        return [term for term in super().terms() if self.use_critic or term.name != "value"]
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], state: float) -> tuple[list[Row], float]:
+        first = actor.attempt(tasks, self.group_size)
+        conversations = chains(first, functools.partial(self.retry, actor), self.answers)
+        rewards = np.array([self._reward(conversation) for conversation in conversations])
+        credit = relative(actor, rewards, groups(first))
+        spread = np.square(advantages.center(rewards, groups(first))).reshape(len(tasks), -1)
+        varied = np.argsort(-spread.sum(axis=1), kind="stable")[: math.ceil(self.keep * len(tasks))]
+        in_varied = np.isin(np.arange(len(first)) // self.group_size, varied)
+        kept = np.flatnonzero(in_varied & ~np.isnan(rewards))
+        rows = [tokens.join(self.rows(actor, conversations[i], credit[i])) for i in kept]
+        if self.use_critic:
+            return self.credit(actor, rows, tokens.on_last(rows, rewards[kept]), state)
+        return rows, state
+
+    def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
+        return actor.retry(failures, show=self.show)
+
+    def _reward(self, conversation: Sequence[Episode]) -> float:
+        if conversation[-1].score is None:
+            return math.nan
+        distinct = len({"".join(episode.replies.lower().split()) for episode in conversation})
+        malformed = sum(any(turn.malformed for turn in e.turns) for e in conversation)
+        success = conversation[-1].solved * self.decay ** (len(conversation) - 1)
+        repeated = 1 - distinct / len(conversation)
+        return success - self.repetition * repeated - self.penalty * malformed

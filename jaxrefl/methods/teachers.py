@@ -1,0 +1,41 @@
+"""Where a teacher's weights come from."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from jaxrefl.errors import check_fields, require
+from jaxrefl.training.learner import Learner
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Teacher:
+    """The role "teacher", which starts as a copy of the policy and is frozen by default.
+
+    `Teacher(rate=0.05)` is a moving average, `Teacher(rate=1, every=10)` a periodic copy,
+    `Teacher(live=1)` the policy itself, and `Teacher(live=0.05)` SDPO's trust region.
+
+    Attributes:
+      rate: how far its weights move towards the policy's.
+      every: the steps between such moves.
+      live: the share of its logits that comes from the policy as it is now.
+    """
+
+    rate: float = 0.0
+    every: int = 1
+    live: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_fields(self, positive="every", non_negative="rate live")
+        require(max(self.rate, self.live) <= 1, "A teacher's rate and live share are at most 1.")
+
+    @property
+    def source(self) -> str | Mapping[str, float]:
+        """What a term's `teacher` is set to."""
+        if self.live in (0, 1):
+            return "policy" if self.live else "teacher"
+        return {"teacher": 1 - self.live, "policy": self.live}
+
+    def follow(self, learner: Learner) -> None:
+        """To be called after a step's updates."""
+        if self.rate and self.live < 1 and learner.step % self.every == 0:
+            learner.blend("teacher", rate=self.rate)

@@ -1,0 +1,95 @@
+"""Experiments on the model "testbed", which show in a minute whether an idea learns.
+
+    run = jaxrefl.train(testbed.experiment(MyMethod()))
+
+The model skips the words that it does not know, so most prompts work as they are. It answers the
+task's question, or a last request that says "reflect" or lists tags to fill in.
+"""
+
+import dataclasses
+import re
+from typing import Any, TypeVar
+
+from jaxrefl import methods, tasks
+from jaxrefl.acting import judges, prompts
+from jaxrefl.acting.memory import Retrieval
+from jaxrefl.evaluation import Evaluation
+from jaxrefl.models.testbed.language import ANIMALS
+from jaxrefl.sampling import Sampling
+from jaxrefl.training.compute import Compute
+from jaxrefl.training.experiment import Experiment
+from jaxrefl.training.method import Method
+
+__all__ = ["adapt", "by_animal", "experiment"]
+
+M = TypeVar("M", bound=Method)
+
+_SAMPLING = Sampling(max_new_tokens=6, max_reflection_tokens=20, slots=128)
+_JUDGING = Sampling(max_new_tokens=20, temperature=0.0)
+_IN_TURNS = (methods.R3L, methods.LaMer, methods.MRSearch, methods.SERL, methods.RetroAgent)
+
+
+def experiment(method: Method | None = None, **changes: Any) -> Experiment:
+    """The testbed's experiment for `method`, by default GRPO, with `changes` to its fields.
+
+    The task is `tasks.interview` for the methods that are about turns, and else `tasks.describe`.
+    Evaluation samples, as greedy replies would hide how often the model heeds its feedback.
+    """
+    method = adapt(method or methods.GRPO())
+    usual = Experiment(
+        model="testbed",
+        tasks=tasks.interview() if isinstance(method, _IN_TURNS) else tasks.describe(),
+        method=method,
+        sampling=_SAMPLING,
+        learning_rate=3e-4,
+        batch_size=12,
+        steps=60,
+        evaluation=Evaluation(samples=4),
+        compute=Compute(threads=0),
+    )
+    return dataclasses.replace(usual, **changes)
+
+
+def adapt(method: M) -> M:
+    """`method` with the testbed's prompts, in the fields that still have their defaults."""
+    for kind in type(method).__mro__:
+        if changes := _PROMPTS.get(kind):
+            default = kind()
+            untouched = [x for x in changes if getattr(method, x) == getattr(default, x)]
+            return dataclasses.replace(method, **{name: changes[name] for name in untouched})
+    return method
+
+
+def by_animal(text: str) -> list[float]:
+    """An embedding under which two of the testbed's tasks are alike if their animal is."""
+    words = re.findall(r"\w+", text)
+    return [float(animal in words) for animal in ANIMALS]
+
+
+# The model knows nothing of the task, so a critic must be told the feedback or the answer.
+_PROMPTS: dict[type, dict[str, Any]] = {
+    methods.ERL: {"ask": "{memory}\n{transcript}\n{feedback}\n<prompt></prompt>"},
+    methods.SERL: {"hindsight": "outcome"},
+    methods.SRPO: {"warm_steps": 0},  # It knows the form, and a warm start would teach the answers.
+    methods.FCP: {"praise": "Accepted."},
+    methods.ReflectR1: {"passages": 2},
+    methods.LANPO: {
+        "retrieval": Retrieval(own=False, embed=by_animal),
+        "ask": prompts.Ask("{transcript}\n{feedback}\n<advice></advice>"),
+    },
+    methods.RetroAgent: {
+        "retrieval": dataclasses.replace(methods.RetroAgent.retrieval, embed=by_animal),
+        "ask": "{contrast}{transcript}\n{feedback}\n<done></done><missed></missed>"
+        "<verdict>solved or failed</verdict><advice></advice>",
+    },
+    methods.RubricEM: {
+        "retrieval": Retrieval(embed=by_animal),
+        "judge": judges.Rubric("It is true.", notes="Correct: {answer}", sampling=_JUDGING),
+        "plan": "Reflect.",
+        "review": prompts.FollowUp("Reflect.", keep=True),
+    },
+    methods.Text2Grad: {"judge": judges.Spans(notes="{feedback}", sampling=_JUDGING)},
+    methods.DenseCriticReward: {
+        "judge": judges.Spans(notes="{score} {feedback}", sampling=_JUDGING)
+    },
+}

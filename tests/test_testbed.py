@@ -1,0 +1,147 @@
+"""The testbed. The slow tests train its model, once, and run every feedback method on it."""
+
+import dataclasses
+import os
+import random
+
+import numpy as np
+import pytest
+
+import jaxrefl
+from jaxrefl import methods, models, prompts, tasks, testbed
+from jaxrefl.cli.recipe import Recipe
+from jaxrefl.methods.catalogue import CATALOGUE
+from jaxrefl.models.testbed import corpus, language
+from tests import common
+from tests.methods.stage import FEEDBACK_METHODS
+
+slow = pytest.mark.slow
+STATEFUL = ("erl", "exit", "lanpo", "retroagent", "rubricem", "sdpo", "serl", "text2grad", "vpd")
+EXPECTED = {
+    "retries_that_helped": ("r3l", "golf", "herl", "lamer", "pivoarl", "murphy", "erl", "rltf"),
+    "memory_reads": ("erl", "exit", "lanpo", "retroagent", "rubricem"),
+    "loss/distill": ("sdpo", "distil", "vpd", "experiential-learning"),
+    "teacher_gap": ("serl",),
+    "marked_tokens": ("text2grad", "dense-critic-reward"),
+}
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    """A cache that all the test processes share."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    return os.environ.get("JAXREFL_TEST_CACHE") or str(shared / "cache")
+
+
+@pytest.fixture(autouse=True)
+def in_that_home(home, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", home)
+
+
+@pytest.fixture(scope="session")
+def trained(home):
+    """In a process of its own, with the compiler's full effort."""
+    code = "from jaxrefl import models; models.load('testbed', models.Mesh().build())"
+    common.finish(common.start("-c", code, XDG_CACHE_HOME=home, XLA_FLAGS=""), timeout=900)
+
+
+def small(name):
+    e = Recipe(method=name, model="testbed").build()
+    few = jaxrefl.Evaluation(limit=4)
+    sampling = dataclasses.replace(e.sampling, slots=16)
+    changes = {"sampling": sampling, "evaluation": few, "mesh": common.ONE_DEVICE}
+    return dataclasses.replace(e, batch_size=6, steps=3, **changes)
+
+
+def test_the_tokenizer_keeps_the_words_that_it_knows_and_reads_no_control_token():
+    form = models.describe("testbed").chat
+    text = "Rejected. Think of FIRE and dice, in turn 12: <advice></advice> <|end|> é"
+    assert form.decode(form.encode(text)) == "rejected fire dice 1 2 <advice> </advice>"
+    rendered = form.render("Describe the fox from rome.")
+    assert form.decode(rendered) == "<|user|> describe fox rome <|assistant|>"
+
+
+def test_pretraining_says_nothing_of_any_animals_traits():
+    rng, words, seen = random.Random(0), list(language.IDS), set()
+    for _ in range(6000):
+        chat = [words[i] for i in corpus.sample(rng)[0]]
+        if chat[1:3] == ["describe", "fox"] and chat[4] == "<|assistant|>":
+            seen.add(tuple(chat[5:7]))
+    assert len(seen) == 16
+
+
+@pytest.mark.parametrize("make", [tasks.describe, tasks.interview])
+def test_feedback_names_the_traits_in_other_words_and_held_out_tasks_are_new(make):
+    every = make()
+    assert not every.overlap() and len({task.answer.rsplit(" ", 1)[0] for task in every}) == 12
+    task, env = every[0], every[0].open()
+    env.reset(0)
+    while (outcome := env.step("blue"))[0]:
+        pass
+    clue = dict(zip(sum(language.TRAITS, ()), sum(language.CLUES, ()), strict=True))
+    colour, shape, _ = task.answer.split()
+    assert outcome[1].text == f"Rejected. Think of {clue[colour]} and {clue[shape]}."
+    env.reset(0)
+    for reply in task.answer.split() if task.env else [task.answer]:
+        outcome = env.step(reply)
+    assert outcome[1].score == 1
+
+
+def test_a_users_own_prompt_is_kept_and_the_task_suits_the_method():
+    own = methods.LANPO(ask=prompts.Ask("Reflect."))
+    assert testbed.adapt(own).ask == own.ask and testbed.adapt(own).retrieval != own.retrieval
+    built = [Recipe(method=name, model="testbed").build() for name in ("r3l", "golf", None)]
+    assert [e.task_set.name for e in built] == ["interview", "describe", "describe"]
+
+
+@slow
+def test_it_starts_at_chance_and_gains_from_feedback_and_from_reflecting(trained):
+    actor = jaxrefl.Trainer(testbed.experiment(mesh=common.ONE_DEVICE)).actor()
+    for every in (tasks.describe(), tasks.interview()):
+        first = actor.attempt(every.train)
+        failures = [episode for episode in first if episode.failed]
+        assert len(failures) > 0.85 * len(first)
+        assert np.mean(jaxrefl.scores(actor.retry(failures))) > 0.55
+        assert np.mean(jaxrefl.scores(actor.retry(actor.reflect(failures)))) > 0.35
+    mixed = actor.retry([episode for episode in actor.attempt(tasks.describe()) if episode.failed])
+    judge = jaxrefl.judges.Critique(model="policy", notes="Correct: {answer}")
+    assert np.mean(jaxrefl.scores(actor.judge(mixed, judge)) == jaxrefl.scores(mixed)) > 0.9
+
+
+@slow
+@pytest.mark.parametrize("name", FEEDBACK_METHODS)
+def test_every_method_takes_steps_in_which_its_mechanism_acts(trained, name, tmp_path):
+    e = small(name)
+    if name in STATEFUL:
+        unbroken = jaxrefl.train(e, tmp_path / "unbroken", quiet=True)
+        jaxrefl.train(dataclasses.replace(e, steps=2), tmp_path / "resumed", quiet=True)
+        resumed = jaxrefl.train(e, tmp_path / "resumed", quiet=True)
+        lines = unbroken.metrics
+        assert common.without_timings(resumed.metrics) == common.without_timings(lines)
+        assert resumed.evaluations[-1] == unbroken.evaluations[-1]
+        common.assert_trees_equal(*(common.saved_arrays(run, 3) for run in (resumed, unbroken)))
+    else:
+        trainer = jaxrefl.Trainer(e)
+        lines = [trainer.step() for _ in range(e.steps)]
+
+    def most(metric):
+        return max(line.get(metric) or 0 for line in lines)
+
+    assert most("grad_norm") > 0 and not most("skipped_updates") and most("sampler_gap") < 1e-3
+    assert most("unparsed_reflections") < 0.3
+    assert all(most(metric) > 0 for metric, names in EXPECTED.items() if name in names)
+
+
+@slow
+def test_feedback_teaches_first_attempts(trained):
+    method = methods.RLTF(group_size=4, distill=1.0)
+    trainer = jaxrefl.Trainer(testbed.experiment(method, mesh=common.ONE_DEVICE))
+    rewards = [trainer.step()["reward"] for _ in range(30)]
+    assert np.mean(rewards[:3]) < 0.2 and np.mean(rewards[-3:]) > 0.5
+
+
+def test_every_method_with_a_state_is_among_those_that_are_resumed():
+    states = {name: CATALOGUE[name].make().init() for name in FEEDBACK_METHODS}
+    kept = {name for name, state in states.items() if not isinstance(state, float | None)}
+    assert kept <= set(STATEFUL)
