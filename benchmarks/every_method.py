@@ -21,7 +21,7 @@ SAMPLING = jaxrefl.Sampling(max_new_tokens=6, max_reflection_tokens=12, slots=16
 
 
 def varied(reply, task):
-    """The task's feedback, with a score that differs between replies, so that there is a gradient."""
+    """The task's feedback, with scores that differ, so that there is a gradient."""
     return dataclasses.replace(tasks._describe.verify(reply, task), score=workload.reward(reply))
 
 

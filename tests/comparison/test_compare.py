@@ -19,9 +19,7 @@ def test_runs_stop_at_the_first_runs_tokens_and_are_not_run_again(tmp_path, monk
     (first,), (other,) = comparison.runs.values()
     assert len(first.metrics) == 2 and comparison.budget == first.spent[-1]
     assert other.spent[-2] < comparison.budget <= other.spent[-1]
-    by_role = [
-        line["sampled_tokens/attempt"] + line["sampled_tokens/retry"] for line in other.metrics
-    ]
+    by_role = (m[f"sampled_tokens/{role}"] for m in other.metrics for role in ("attempt", "retry"))
     assert other.spent[-1] == sum(by_role)
     assert (tmp_path / "comparison.md").read_text().startswith(f"{comparison}")
     assert (tmp_path / "comparison.png").read_bytes().startswith(b"\x89PNG")

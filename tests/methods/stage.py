@@ -6,6 +6,7 @@ Under "tiny" a reply has a token for each byte, and one to end it.
 import dataclasses
 import functools
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ K3 = 0.5 + math.log(2) - 1
 def by_first_word(reply, task):
     """A reply scores the number that it starts with, nothing if that is "none", and else 0."""
     word = [*reply.split(), ""][0]
-    score = float(word) if word[:1].isdigit() else None if word == "none" else 0.0
+    score = float(word) if re.fullmatch(r"\d[\d.]*", word) else None if word == "none" else 0.0
     return Feedback(score, "FEEDBACK")
 
 
@@ -124,25 +125,25 @@ def assert_rows(rows, expected):
 def loss(method, rows, **live):
     """The method's terms on `rows`, with made-up numbers in place of a model's."""
     usual = {"logp": LOGP, "old_logp": OLD_LOGP, "ref_logp": REF_LOGP, "entropy": 1.0}
-    given = usual | {"sampler_logp": math.nan, "value": 0.0} | live
+    given = usual | live
     shape, total = (32, 192), 0.0  # One shape, so that little is compiled.
 
-    def array(name, values):
-        stacked = np.zeros(shape + np.shape(given.get(name, 0))[1:], np.float32)
-        for line, row, value in zip(stacked, rows, values, strict=False):
-            line[: len(row)] = value
+    def array(fed, values):
+        stacked = np.zeros(shape, np.float32)
+        for line, index in enumerate(fed):
+            stacked[line, : len(rows[index])] = values[index]
         return stacked
 
     feeding.check_rows(rows, method.terms())
     for feed in feeding.feeds(rows, method.terms(), LIMIT, 1):
-        term, mask = feed.term, array("mask", feed.masks)
-        names = {*term.needs, "old_logp"} - {"mask"}
-        arrays = {n: array(n, [r.arrays.get(n, given.get(n, 0)) for r in rows]) for n in names}
+        term, fed = feed.term, [i for i, row in enumerate(rows) if row.feeds(feed.term.name)]
+        mask, names = array(fed, feed.masks), {*term.needs, "old_logp"} - {"mask"}
+        arrays = {n: array(fed, [r.arrays.get(n, given.get(n, 0)) for r in rows]) for n in names}
         arrays["old_logp"] = np.nan_to_num(arrays["old_logp"], nan=OLD_LOGP)
         arrays |= {"sampler_logp": arrays["old_logp"], "mask": mask}
         values = np.asarray(terms.call(term.loss, arrays))
         values = values * (np.asarray(terms.call(term.weight, arrays)) if term.weight else 1)
-        weights = np.pad(feed.weights, (0, shape[0] - len(rows)))
+        weights = np.pad(feed.weights[fed], (0, shape[0] - len(fed)))
         weights = weights[::2] if term.pairwise else weights[:, None] * mask
         total += feed.coefficient * float(np.sum(np.where(weights, values, 0) * weights))
     return total

@@ -105,7 +105,7 @@ def test_sdpos_teacher_can_be_averaged_and_mixed_with_the_live_policy():
     p = distributions(model, policy, rows, False)
     slow, live = (distributions(model, params, rows, True) for params in (averaged, policy))
     q = jax.nn.log_softmax(0.7 * slow + 0.3 * live)
-    expected = (np.exp(p) * (p - q)).sum(axis=1).mean()
+    expected = float((np.exp(p) * (p - q)).sum(axis=1).mean())
     assert trainer.step()["loss"] == pytest.approx(expected, rel=1e-3)
 
 

@@ -146,8 +146,10 @@ def test_herl_injects_the_best_rewrite_and_pays_its_original_a_bonus(make):
 
     task, method = dataclasses.replace(TASK, verifier=checklist), make(group_size=4)
     replies = ["0.5 BEST", "0.25", "0.25", "0", "1 new"]
-    outcomes = (collect(method, replies, [task], seed=seed) for seed in range(20))
-    rows, _, actor = next(x for x in outcomes if [s.reply for s in read(x[0])].count("0.25") < 2)
+    for seed in range(20):  # Until the random place is that of the worked example.
+        rows, _, actor = collect(method, replies, [task], seed=seed)
+        if [seen.reply for seen in read(rows)].count("0.25") < 2:
+            break
     sampled = [("0.5 BEST", 0.19, PLAIN), ("0.25", -0.452, PLAIN), ("0", -1.036, PLAIN)]
     assert_rows(rows, [*sampled, ("1 new", 1.299, PLAIN | {"BEST", "BRIEF", "POLITE"})])
     assert "Met: BRIEF\nNot met: POLITE" in actor.samplers["policy"].prompts[-1]
@@ -306,7 +308,8 @@ def test_srpo_rewards_the_change_between_two_answers_the_form_and_the_length(mak
     method = make(group_size=5, warm_steps=0)
     rows, _, actor = collect(method, replies)
     # The first is exactly twice as long as its first part. The others are too long to earn much.
-    rewards = np.array([1.6, 1.25, 0.75, 0.5, 0]) + [0, *[0.1 * math.exp(-((26 / 9) ** 2))] * 3, 0]
+    little = 0.1 * math.exp(-((26 / 9) ** 2))
+    rewards = np.array([1.6, 1.25 + little, 0.75 + little, 0.5 + little, 0])
     credit = (rewards - rewards.mean()) / rewards.std(ddof=1)
     expected = list(zip(replies, credit, [PLAIN] * 5, strict=True))
     assert_rows(rows, expected)

@@ -80,7 +80,7 @@ class SDPO(Method):
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
         told = self.hindsight(actor, actor.attempt(tasks, self.group_size))
-        return actor.rows(list(told), teacher=prompts.hints(told)), state
+        return actor.rows(list(told), teacher=prompts.hints(told), terms="distill"), state
 
     def step(self, actor: Actor, learner: Learner, tasks: Sequence[Task], state: Any) -> Any:
         state = super().step(actor, learner, tasks, state)
