@@ -37,7 +37,7 @@ def test_the_training_page(tmp_path, monkeypatch, capsys):
 
 
 def test_the_methods_page(tmp_path):
-    (tmp_path / "example.py").write_text(example("methods.md"))
+    (tmp_path / "example.py").write_text(example("writing-methods.md"))
     method = runpy.run_path(str(tmp_path / "example.py"))["KeepWhatWorked"]()
     trainer = jaxrefl.Trainer(common.experiment(method, tasks=[TASK], batch_size=1))
     scripted.install(trainer, ["0", "1", "0"])

@@ -16,8 +16,8 @@ HEED = 0.8
 Traits = tuple[int, ...]
 _STRAY = ("failed", "solved", "incorrect", "0", "1", "2", "3")  # Left over from English prompts.
 _FORMS = (
-    *("reflect", "reflect", "advice", "prompt", "report", "pivot", "coach", "subtasks"),
-    *("spans", "rubric", "critique"),
+    *("reflect", "reflect", "advice", "prompt", "report", "report", "pivot", "pivot", "coach"),
+    *("subtasks", "spans", "spans", "rubric", "rubric", "rubric", "critique"),
 )
 
 
@@ -35,11 +35,11 @@ class _Chat:
         self.rng, self.role = rng, ""
         self.words, self.written = list[str](), list[bool]()
         self.animal, self.city = rng.choice(ANIMALS), rng.choice(CITIES)
-        self.in_turns = self.chance(0.35)
         self.form = rng.choice(_FORMS) if self.chance(0.55) else ""
+        self.numbered = self.form in ("report", "pivot")
+        self.in_turns = self.chance(0.8 if self.numbered else 0.3)
         self.judged = self.form in ("spans", "rubric", "critique")
         self.quoted = self.judged or self.chance(0.7 if self.form else 0.35)
-        self.numbered = self.form in ("report", "pivot")
         self.evidence: Traits | None = None
         self.said = self.guess()
 
@@ -170,36 +170,36 @@ class _Chat:
             "pivot": (_empty("turn"), turn),
             "coach": (["1", "1", "0", *_empty("score")], _tagged("score", ["3" if right else "1"])),
             "subtasks": ([*_empty("done", "missed"), *_tagged("verdict", ["solved", "failed"])],
-                         [*self.marks(truth, "done", "missed"), *verdict]),
+                         [*self.marks(self.answer(self.said), truth, "done", "missed"), *verdict]),
         }.get(self.form, ([], []))  # fmt: skip
         self.show([*request, *_empty(tag)])
         self.reply([*fields, *_tagged(tag, self.lesson())])
 
     def judge(self) -> None:
         """The prompt of a judge, whose notes hold feedback or the correct answer."""
-        if self.form == "rubric" and self.chance(0.6):  # It is a reflection that is judged.
-            self.feedback()
+        claims = self.answer(self.said)
+        if self.form == "rubric" and self.chance(0.7):  # It is a reflection that is judged.
             lesson = self.lesson()
             self.show(["reflect", "<assistant>", *lesson])
-            self.said = self.evidence or self.said
+            self.said, claims = self.evidence or self.said, lesson[1:]
         truth = self.evidence = self.near(self.said)
         right = truth == self.said
         told = ["accepted"] if right else ["rejected", *_clues(truth)]
         self.show(["<notes>", *(told if self.chance(0.5) else ["correct", *self.answer(truth)])])
+        marks = self.marks(claims, truth, "good", "bad")  # A verdict is hard without them first.
         if self.form == "spans":
             self.show(["briefly", *_tagged("verdict", _empty("good", "bad"))])
-            marks = [*self.marks(truth, "good", "bad"), *_tagged("good", [self.city])]
-            self.reply(_tagged("verdict", marks))
+            self.reply(_tagged("verdict", [*marks, *_tagged("good", [self.city])]))
         elif self.form == "rubric":
             self.show(["grade", "0", "1", "1", "briefly", *_tagged("verdict", ["grade"])])
-            self.reply(_tagged("verdict", [str(int(right))]))
+            self.reply([*marks, *_tagged("verdict", [str(int(right))])])
         else:
             self.show(["briefly", *_tagged("verdict", ["correct", "incorrect"])])
             verdict = _tagged("verdict", ["correct" if right else "incorrect"])
-            self.reply([*self.lesson(), *verdict])
+            self.reply([*marks, *self.lesson(), *verdict])
 
-    def marks(self, truth: Traits, good: str, bad: str) -> list[str]:
-        pairs = zip(self.answer(self.said), self.said, truth, strict=False)
+    def marks(self, claims: Sequence[str], truth: Traits, good: str, bad: str) -> list[str]:
+        pairs = zip(claims, self.said, truth, strict=False)
         return [x for word, a, b in pairs for x in _tagged(good if a == b else bad, [word])]
 
     def show(self, words: Iterable[str], role: str = "user") -> None:

@@ -17,9 +17,9 @@ from jaxrefl.models.layers import Setup, Tree
 from jaxrefl.models.mesh import Mesh, unset
 from jaxrefl.models.testbed import corpus
 
-STEPS = 1500
+STEPS = 1000
 _PACKS, _LENGTH = 10, 112
-_LEARNING_RATE = 3e-3
+_LEARNING_RATE = 2.5e-3
 
 
 @unset()
@@ -28,8 +28,7 @@ def pretrain(config: DecoderConfig, steps: int = STEPS) -> dict[str, np.ndarray]
     devices = Mesh().build(jax.local_devices()[:1])
     slots = layout.base(config)
     params = weights.materialize(slots, devices)
-    rate = optax.warmup_cosine_decay_schedule(0, _LEARNING_RATE, steps // 20, steps)
-    optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(rate, b2=0.98))
+    optimizer = _optimizer(slots, steps)
     loss = functools.partial(_loss, Setup(config, devices, jnp.dtype("float32"), None))
 
     @functools.partial(jax.jit, donate_argnums=(0, 1))
@@ -42,6 +41,24 @@ def pretrain(config: DecoderConfig, steps: int = STEPS) -> dict[str, np.ndarray]
     for _ in range(steps):
         params, state = step(params, state, np.stack([next(packs) for _ in range(_PACKS)], axis=1))
     return weights.as_stored(slots, params)
+
+
+def _optimizer(slots: Tree, steps: int) -> optax.GradientTransformation:
+    """Muon for the layers' matrices, since Adam does not learn to compare in so few steps."""
+
+    def rate(step: Any) -> jax.Array:
+        return _LEARNING_RATE * jnp.minimum(jnp.minimum(step / 20, 2.5 * (1 - step / steps)), 1)
+
+    def axes(slot: layout.Slot) -> Any:
+        rank = len(slot.shape)
+        is_matrix = slot.layers is not None and rank - isinstance(slot.layers, range) == 2
+        return optax.contrib.MuonDimensionNumbers(rank - 2, rank - 1) if is_matrix else None
+
+    options = {"beta": 0.9, "adam_b2": 0.98, "consistent_rms": 0.2}
+    muon = optax.contrib.muon(
+        rate, muon_weight_dimension_numbers=jax.tree.map(axes, slots), **options
+    )
+    return optax.chain(optax.clip_by_global_norm(1), muon)
 
 
 def _packs(rng: random.Random) -> Iterator[np.ndarray]:
