@@ -24,7 +24,7 @@ __all__ = ["adapt", "by_animal", "experiment"]
 
 M = TypeVar("M", bound=Method)
 
-_SAMPLING = Sampling(max_new_tokens=6, max_reflection_tokens=20, slots=128)
+_SAMPLING = Sampling(max_new_tokens=6, max_reflection_tokens=20, slots=64, cache_tokens=4080)
 _JUDGING = Sampling(max_new_tokens=20, temperature=0.0)
 _IN_TURNS = (methods.R3L, methods.LaMer, methods.MRSearch, methods.SERL, methods.RetroAgent)
 
@@ -41,11 +41,11 @@ def experiment(method: Method | None = None, **changes: Any) -> Experiment:
         tasks=tasks.interview() if isinstance(method, _IN_TURNS) else tasks.describe(),
         method=method,
         sampling=_SAMPLING,
-        learning_rate=3e-4,
+        learning_rate=1.5e-3,
         batch_size=12,
         steps=60,
         evaluation=Evaluation(samples=4),
-        compute=Compute(threads=0),
+        compute=Compute(micro_batch_tokens=256, pad=True, threads=0),
     )
     return dataclasses.replace(usual, **changes)
 

@@ -19,6 +19,7 @@ class Compute:
     Attributes:
       dtype: of the matmuls. By default float32 on a CPU and bfloat16 on an accelerator.
       micro_batch_tokens: per data shard; 2,048 on a CPU, else 8,192. A longer row runs alone.
+      pad: whether every micro-batch is padded to that size, so that a loss compiles only once.
       remat: whether the backward pass runs each layer again. By default, only if memory needs it.
       implementation: of the kernels. By default Pallas on a TPU, and XLA elsewhere.
       backward: of the head kernels' backward pass, if it is to differ.
@@ -35,6 +36,7 @@ class Compute:
 
     dtype: Literal["float32", "bfloat16"] | None = None
     micro_batch_tokens: int | None = None
+    pad: bool = False
     remat: bool | None = None
     implementation: Literal["reference", "xla", "pallas"] | None = None
     backward: Literal["xla", "pallas"] | None = None

@@ -15,7 +15,8 @@ from jaxrefl.training.experiment import Experiment
 
 FREE = (
     *("steps", "token_budget", "mesh", "evaluation", "checkpoints", "profile", "tasks.name"),
-    *("compute.micro_batch_tokens", "compute.remat", "compute.threads", "compute.timeout"),
+    *("compute.micro_batch_tokens", "compute.pad", "compute.remat"),
+    *("compute.threads", "compute.timeout"),
     *("sampling.slots", "sampling.tensor", "sampling.cache_tokens"),
 )
 """The settings that may differ from those that a run was started with."""

@@ -66,6 +66,13 @@ class Shapes:
         return self.known[-1]
 
 
+class Padded(Shapes):
+    """One shape for all but the longest rows, where compiling takes longer than computing."""
+
+    def choose(self, need: Shape, budget: int) -> Shape:
+        return envelope([snug(need), snug(Shape(budget, budget, budget, _SMALLEST, budget))])
+
+
 def envelope(shapes: Iterable[Shape]) -> Shape:
     """The smallest shape that holds all of `shapes`."""
     return Shape(*map(max, zip(*shapes, strict=True)))

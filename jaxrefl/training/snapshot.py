@@ -10,7 +10,6 @@ from jaxrefl.errors import require
 from jaxrefl.runs.checkpoints import Checkpointer
 from jaxrefl.runs.codec import Codec
 from jaxrefl.training.method import Method
-from jaxrefl.training.shapes import Shapes
 from jaxrefl.training.trainer import Trainer
 
 
@@ -62,7 +61,8 @@ class Snapshots:
             progress["position"],
             self._codec.decode(progress["state"]),
         )
-        learner.runner.shapes, learner.failures = Shapes(progress["shapes"]), progress["failures"]
+        learner.runner.shapes = type(learner.runner.shapes)(progress["shapes"])
+        learner.failures = progress["failures"]
         self.mark()
 
     def restore_for_sampling(self, step: int, with_state: bool) -> None:

@@ -28,6 +28,7 @@ from jaxrefl.training.compute import check_kernels, keep_compiled_programs
 from jaxrefl.training.experiment import Experiment
 from jaxrefl.training.learner import Learner
 from jaxrefl.training.runner import Runner
+from jaxrefl.training.shapes import Padded, Shapes
 
 
 class Trainer:
@@ -73,7 +74,7 @@ class Trainer:
         self.learner = Learner(
             models=models,
             terms=blueprint.terms,
-            runner=Runner(models, e.compute, resident=resident),
+            runner=Runner(models, e.compute, Padded() if e.compute.pad else Shapes(), resident),
             optimizer=e.optimizer,
             states=states,
             learning_rate=functools.partial(_learning_rate, blueprint),
