@@ -64,7 +64,7 @@ def test_the_tokenizer_keeps_the_words_that_it_knows_and_reads_no_control_token(
 
 def test_pretraining_says_nothing_of_any_animals_traits():
     rng, words, seen = random.Random(0), list(language.IDS), set()
-    for _ in range(6000):
+    for _ in range(20_000):
         chat = [words[i] for i in corpus.sample(rng)[0]]
         if chat[1:3] == ["describe", "fox"] and chat[4] == "<|assistant|>":
             seen.add(tuple(chat[5:7]))
@@ -81,7 +81,8 @@ def test_feedback_names_the_traits_in_other_words_and_held_out_tasks_are_new(mak
         pass
     clue = dict(zip(sum(language.TRAITS, ()), sum(language.CLUES, ()), strict=True))
     colour, shape, _ = task.answer.split()
-    assert outcome[1].text == f"Rejected. Think of {clue[colour]} and {clue[shape]}."
+    turn = f" from turn {1 + (colour == 'blue')}" if task.env else ""
+    assert outcome[1].text == f"Rejected{turn}. Think of {clue[colour]} and {clue[shape]}."
     env.reset(0)
     for reply in task.answer.split() if task.env else [task.answer]:
         outcome = env.step(reply)

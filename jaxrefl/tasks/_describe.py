@@ -35,7 +35,7 @@ def interview(*, seed: int = 0, feedback: FeedbackLevel | None = None) -> TaskSe
     """Answer three questions on an animal, one a turn: the testbed's multi-turn task.
 
     It is `describe`, asked for the colour, the shape and the city in turn. The score and the
-    feedback come at the end.
+    feedback come at the end, and the feedback also names the first wrong turn.
 
     Args:
       seed: selects the traits and the held-out tasks.
@@ -72,6 +72,10 @@ class _Interview(Env):
         if len(self._replies) < len(QUESTIONS):
             return f"Which {QUESTIONS[len(self._replies)]}?", None
         given = verify(" ".join(self._replies), self.task)
+        if not given.score:
+            turn = [*given.parts.values()].index(0) + 1
+            text = given.text.replace("Rejected", f"Rejected from turn {turn}")
+            given = dataclasses.replace(given, text=text)
         return None, at_level(self.level, given, answer=self.task.answer)
 
     def expert(self) -> str:

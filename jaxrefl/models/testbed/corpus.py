@@ -1,6 +1,7 @@
 """Random chats that teach the testbed to read feedback, and nothing about the answers.
 
-An animal's colour and shape are drawn anew for every chat, so first attempts stay at chance. The
+The colour and shape of a task's animal are drawn anew for every chat, so first attempts stay at
+chance. Those of some other animals are fixed, so that the model has a way to know such facts. The
 assistant goes by the latest evidence: clues, an answer after "correct", or its own answer before
 "accepted". It heeds that only most of the time, so that retries too have something to learn.
 """
@@ -8,7 +9,9 @@ assistant goes by the latest evidence: clues, an answer after "correct", or its 
 import random
 from collections.abc import Iterable, Sequence
 
-from jaxrefl.models.testbed.language import ANIMALS, CITIES, CLUES, END, IDS, QUESTIONS, TRAITS
+from jaxrefl.models.testbed.language import (
+    ANIMALS, CITIES, CLUES, END, FAMILIAR, IDS, QUESTIONS, TRAITS,
+)  # fmt: skip
 
 HEED = 0.8
 """The chance that the assistant goes by the evidence on one trait, and does not guess."""
@@ -34,7 +37,7 @@ class _Chat:
     def __init__(self, rng: random.Random) -> None:
         self.rng, self.role = rng, ""
         self.words, self.written = list[str](), list[bool]()
-        self.animal, self.city = rng.choice(ANIMALS), rng.choice(CITIES)
+        self.animal, self.city = rng.choice(ANIMALS + FAMILIAR), rng.choice(CITIES)
         self.form = rng.choice(_FORMS) if self.chance(0.55) else ""
         self.numbered = self.form in ("report", "pivot")
         self.in_turns = self.chance(0.8 if self.numbered else 0.3)
@@ -120,8 +123,14 @@ class _Chat:
     def feedback(self) -> None:
         if self.evidence is None or self.chance(0.3):
             self.evidence = self.near(self.said)
-        right = self.evidence == self.said
-        self.show(["accepted"] if right else ["rejected", *_clues(self.evidence)])
+        self.show(self.told(self.evidence))
+
+    def told(self, truth: Traits) -> list[str]:
+        turn = [self.first_wrong_turn(truth)] * self.in_turns
+        return ["accepted"] if truth == self.said else ["rejected", *turn, *_clues(truth)]
+
+    def first_wrong_turn(self, truth: Traits) -> str:
+        return "2" if self.in_turns and truth[0] == self.said[0] else "1"
 
     def note(self, role: str) -> None:
         """Guidance of any kind. A quoted answer and a wish for praise are no evidence."""
@@ -130,7 +139,7 @@ class _Chat:
         telling = (
             [self.animal, colour, shape],
             [colour, shape],
-            ["rejected", colour, shape],
+            ["rejected", *[self.rng.choice("12")] * self.in_turns, colour, shape],
             [self.animal, colour, self.animal, shape],
             ["correct", *self.answer(traits)],
             ["correct", *self.answer(traits)],
@@ -162,7 +171,7 @@ class _Chat:
         truth = self.evidence or self.guess()
         right = truth == self.said
         verdict = _tagged("verdict", ["solved" if right else "failed"])
-        turn = _tagged("turn", ["2" if self.in_turns and truth[0] == self.said[0] else "1"])
+        turn = _tagged("turn", [self.first_wrong_turn(truth)])
         tag = "prompt" if self.form == "prompt" else "advice"
         request, fields = {
             "report": ([*_tagged("verdict", ["solved", "wasteful", "failed"]), *_empty("turn")],
@@ -184,8 +193,8 @@ class _Chat:
             self.said, claims = self.evidence or self.said, lesson[1:]
         truth = self.evidence = self.near(self.said)
         right = truth == self.said
-        told = ["accepted"] if right else ["rejected", *_clues(truth)]
-        self.show(["<notes>", *(told if self.chance(0.5) else ["correct", *self.answer(truth)])])
+        notes = self.rng.choice([self.told(truth), ["correct", *self.answer(truth)]])
+        self.show(["<notes>", *notes])
         marks = self.marks(claims, truth, "good", "bad")  # A verdict is hard without them first.
         if self.form == "spans":
             self.show(["briefly", *_tagged("verdict", _empty("good", "bad"))])
@@ -220,7 +229,9 @@ class _Chat:
         return [TRAITS[0][traits[0]], TRAITS[1][traits[1]], self.city]
 
     def belief(self) -> Traits:
-        return self.near(self.evidence, HEED) if self.evidence else self.guess()
+        if self.evidence:
+            return self.near(self.evidence, HEED)
+        return divmod(FAMILIAR.index(self.animal), 4) if self.animal in FAMILIAR else self.guess()
 
     def near(self, traits: Traits, keep: float = 0.4) -> Traits:
         both = zip(traits, self.guess(), strict=True)

@@ -1,4 +1,4 @@
-"""The hundred words that the testbed knows. Its tokenizer skips all others.
+"""The hundred or so words that the testbed knows. Its tokenizer skips all others.
 
 So "Rejected. Think of fire and dice." is three tokens, and an English prompt shrinks to the fields
 that were filled into it and the tags that it asks for.
@@ -7,6 +7,11 @@ that were filled into it and the tags that it asks for.
 import tokenizers
 
 ANIMALS = ("ant", "bat", "cat", "dog", "eel", "elk", "fox", "hen", "owl", "pig", "rat", "yak")
+FAMILIAR = (
+    *("ape", "bee", "boar", "cow", "crab", "deer", "emu", "frog", "goat", "hare", "lynx", "mole"),
+    *("newt", "seal", "toad", "wolf"),
+)
+"""Animals whose traits the model knows from the start. No task asks about them."""
 CITIES = (
     *("accra", "baku", "bern", "cairo", "dakar", "delhi", "doha", "hanoi", "kabul", "kyiv"),
     *("lagos", "lima", "male", "minsk", "oslo", "paris", "quito", "riga", "rome", "seoul"),
@@ -26,7 +31,7 @@ _TAGS = (
 END = "<|end|>"
 _CONTROLS = (END, "<|system|>", "<|user|>", "<|assistant|>")
 _WORDS = (
-    *(*ANIMALS, *CITIES, *TRAITS[0], *TRAITS[1], *CLUES[0], *CLUES[1], *QUESTIONS),
+    *(*ANIMALS, *FAMILIAR, *CITIES, *TRAITS[0], *TRAITS[1], *CLUES[0], *CLUES[1], *QUESTIONS),
     *(*_CUES, *_VERDICTS, "<assistant>", "<notes>"),
     *(f"<{slash}{tag}>" for tag in _TAGS for slash in ("", "/")),
 )

@@ -15,11 +15,12 @@ from jaxrefl.models.config import DecoderConfig
 from jaxrefl.models.decoder import Decoder
 from jaxrefl.models.layers import Setup, Tree
 from jaxrefl.models.mesh import Mesh, unset
-from jaxrefl.models.testbed import corpus
+from jaxrefl.models.testbed import corpus, language
 
 STEPS = 1000
 _PACKS, _LENGTH = 10, 112
 _LEARNING_RATE = 2.5e-3
+_MARKS = ("<good>", "<bad>", "<done>", "<missed>")  # Slow to learn, so they weigh more.
 
 
 @unset()
@@ -44,7 +45,7 @@ def pretrain(config: DecoderConfig, steps: int = STEPS) -> dict[str, np.ndarray]
 
 
 def _optimizer(slots: Tree, steps: int) -> optax.GradientTransformation:
-    """Muon for the layers' matrices, since Adam does not learn to compare in so few steps."""
+    """Muon for the layers' matrices, and Adam for the rest."""
 
     def rate(step: Any) -> jax.Array:
         return _LEARNING_RATE * jnp.minimum(jnp.minimum(step / 20, 2.5 * (1 - step / steps)), 1)
@@ -89,5 +90,7 @@ def _loss(
 
     decoder = Decoder(setup, params)
     logits = decoder(ids, positions, index, attend) @ decoder.head.T
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.roll(ids, -1, axis=1))
-    return (losses * trained).sum() / trained.sum()
+    targets = jnp.roll(ids, -1, axis=1)
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+    is_mark = jnp.isin(targets, jnp.array([language.IDS[word] for word in _MARKS]))
+    return (losses * trained * (1 + 2 * is_mark)).sum() / trained.sum()
