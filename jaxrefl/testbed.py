@@ -13,12 +13,14 @@ from typing import Any, TypeVar
 from jaxrefl import methods, tasks
 from jaxrefl.acting import judges, prompts
 from jaxrefl.acting.memory import Retrieval
+from jaxrefl.episodes import Episode
 from jaxrefl.evaluation import Evaluation
 from jaxrefl.models.testbed.language import ANIMALS
 from jaxrefl.sampling import Sampling
 from jaxrefl.training.compute import Compute
 from jaxrefl.training.experiment import Experiment
 from jaxrefl.training.method import Method
+from jaxrefl.training.optimizer import Optimizer
 
 __all__ = ["adapt", "by_animal", "experiment"]
 
@@ -27,12 +29,18 @@ M = TypeVar("M", bound=Method)
 _SAMPLING = Sampling(max_new_tokens=6, max_reflection_tokens=20, slots=64, cache_tokens=4080)
 _JUDGING = Sampling(max_new_tokens=20, temperature=0.0)
 _IN_TURNS = (methods.R3L, methods.LaMer, methods.MRSearch, methods.SERL, methods.RetroAgent)
+_WORDY = (
+    *(methods.R3L, methods.LaMer, methods.RetroAgent, methods.RubricEM),
+    *(methods.UFO, methods.Murphy, methods.SRPO, methods.ReflectR1),
+    methods.ExperientialLearning,
+)
 
 
 def experiment(method: Method | None = None, **changes: Any) -> Experiment:
     """The testbed's experiment for `method`, by default GRPO, with `changes` to its fields.
 
     The task is `tasks.interview` for the methods that are about turns, and else `tasks.describe`.
+    Methods that sample several times GRPO's tokens for a task take a third of the tasks a step.
     Evaluation samples, as greedy replies would hide how often the model heeds its feedback.
     """
     method = adapt(method or methods.GRPO())
@@ -41,9 +49,10 @@ def experiment(method: Method | None = None, **changes: Any) -> Experiment:
         tasks=tasks.interview() if isinstance(method, _IN_TURNS) else tasks.describe(),
         method=method,
         sampling=_SAMPLING,
-        learning_rate=1.5e-3,
-        batch_size=12,
-        steps=60,
+        learning_rate=4e-4,
+        batch_size=4 if isinstance(method, _WORDY) else 12,
+        steps=40,
+        optimizer=Optimizer(warmup_steps=8),  # Or Adam's first steps can wipe out a skill.
         evaluation=Evaluation(samples=4),
         compute=Compute(micro_batch_tokens=256, pad=True, threads=0),
     )
@@ -66,12 +75,17 @@ def by_animal(text: str) -> list[float]:
     return [float(animal in words) for animal in ANIMALS]
 
 
+def _first_word(episode: Episode) -> str:
+    return episode.feedback.text.partition(" ")[0]
+
+
 # The model knows nothing of the task, so a critic must be told the feedback or the answer.
 _PROMPTS: dict[type, dict[str, Any]] = {
     methods.ERL: {"ask": "{memory}\n{transcript}\n{feedback}\n<prompt></prompt>"},
     methods.SERL: {"hindsight": "outcome"},
     methods.SRPO: {"warm_steps": 0},  # It knows the form, and a warm start would teach the answers.
-    methods.FCP: {"praise": "Accepted."},
+    # Under clues, learning the wrong replies would unlearn how to read and copy.
+    methods.FCP: {"praise": "Accepted.", "received": _first_word},
     methods.ReflectR1: {"passages": 2},
     methods.LANPO: {
         "retrieval": Retrieval(own=False, embed=by_animal),

@@ -1,7 +1,7 @@
 """FCP."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxrefl import losses
@@ -10,6 +10,11 @@ from jaxrefl.episodes import Chat, Episode, Prompt, Row, Task, chat
 from jaxrefl.methods import needs
 from jaxrefl.training.method import Method
 from jaxrefl.training.terms import Term
+
+
+def whole_feedback(episode: Episode) -> str:
+    """The feedback's text, or else the verdict."""
+    return prompts.fill("{feedback}", episode).content
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,11 +31,13 @@ class FCP(Method):
     Attributes:
       group_size: samples per task.
       praise: the feedback that is wished for, where a task has no field "praise".
+      received: picks the feedback that a reply is trained under.
       condition: put before the task; a template with {feedback}.
     """
 
     group_size: int = 4
     praise: str = "That is right."
+    received: Callable[[Episode], str] = whole_feedback
     condition: str = "<feedback>{feedback}</feedback>"
 
     def __post_init__(self) -> None:
@@ -53,6 +60,7 @@ class FCP(Method):
         online = [task for task in tasks if not _is_offline(task)]
         sampled = self.attempt(actor, online, self.group_size, state)
         told = [e for e in sampled if e.feedback.text or e.score is not None]
+        actor.log(relabelled=[self._as_received(e, e.opening) != e.turns[0].prompt for e in told])
         return actor.rows(written) + actor.rows(told, context=self._as_received), state
 
     def attempt(self, actor: Actor, tasks: Sequence[Task], n: int, state: Any) -> list[Episode]:
@@ -62,7 +70,7 @@ class FCP(Method):
         return actor.retry(failures, show=lambda e, context: self._praised(e.task)(context))
 
     def _as_received(self, episode: Episode, context: Chat) -> Prompt:
-        return self._under(prompts.fill("{feedback}", episode).content)(context)
+        return self._under(self.received(episode))(context)
 
     def _praised(self, task: Task) -> prompts.Guide:
         return self._under(task.metadata.get("praise") or self.praise)

@@ -10,7 +10,14 @@ import random
 from collections.abc import Iterable, Sequence
 
 from jaxrefl.models.testbed.language import (
-    ANIMALS, CITIES, CLUES, END, FAMILIAR, IDS, QUESTIONS, TRAITS,
+    ANIMALS,
+    CITIES,
+    CLUES,
+    END,
+    FAMILIAR,
+    IDS,
+    QUESTIONS,
+    TRAITS,
 )  # fmt: skip
 
 HEED = 0.8
