@@ -17,7 +17,7 @@ lint: .venv/.dev
 
 # Installs, several processes, real servers and other people's task libraries.
 test-slow: .venv/.test .venv/.gyms
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist loadgroup -m slow
 
 # Compiles the kernels and the pod experiments with the real TPU compiler. It needs no TPU.
 test-tpu-compiler: .venv/.test .venv/.tpu

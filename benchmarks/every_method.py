@@ -39,6 +39,7 @@ def experiment(name):
         method=method,
         sampling=SAMPLING,
         batch_size=1,
+        compute=jaxrefl.Compute(micro_batch_tokens=192, pad=True),
     )
 
 

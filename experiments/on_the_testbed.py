@@ -7,6 +7,7 @@ what is left, writes results/testbed.json and prints the tables of docs/testbed.
 """
 
 import functools
+import itertools
 import json
 import pathlib
 import statistics
@@ -24,6 +25,7 @@ LATER = {
     *("cocos", "exit", "lamer", "mr-search", "murphy", "pivoarl", "refinerl", "reflect-r1"),
     *("reflect-retry-reward", "ufo"),
 }
+SLOW = ("fcp", "mr-search", "reflect-retry-reward", "srpo", "ufo")  # These also run for longer.
 MECHANISMS = {
     "retries_that_helped": "retries helped {:.0%}",
     "groups_with_injection": "injected {:.0%}",
@@ -48,9 +50,10 @@ def experiments():
     return found
 
 
-def mechanism(runs):
-    """The mean of each telling metric, over all steps and seeds."""
-    lines = [line for run in runs for line in run.metrics]
+def mechanism(runs, budget):
+    """The mean of each telling metric, over all seeds and the steps within the budget."""
+    steps = (step for run in runs for step in zip(run.metrics, run.spent, strict=False))
+    lines = [line for line, spent_before in steps if spent_before < budget]
     values = {key: [line[key] for line in lines if line.get(key) is not None] for key in MECHANISMS}
     return {key: statistics.mean(some) for key, some in values.items() if some}
 
@@ -72,14 +75,16 @@ def table(records):
 
 def main(names):
     results = {}
-    for task, every in experiments().items():
-        if chosen := {name: e for name, e in every.items() if name in names or not names}:
-            comparison = jaxrefl.compare(chosen, f"{OUT}/{task}", seeds=3, budget=BUDGET)
-            results[task] = [
-                record | {"mechanism": mechanism(comparison.runs[record["name"]])}
-                for record in comparison.results()
+    for budget, (task, every) in itertools.product((BUDGET, 3 * BUDGET), experiments().items()):
+        wanted = [n for n in every if (n in names or not names) and (budget == BUDGET or n in SLOW)]
+        if wanted:
+            chosen, title = {name: every[name] for name in wanted}, f"{task}, {budget} tokens"
+            comparison = jaxrefl.compare(chosen, f"{OUT}/{task}", seeds=3, budget=budget)
+            results[title] = [
+                r | {"mechanism": mechanism(comparison.runs[r["name"]], budget)}
+                for r in comparison.results()
             ]
-            print(f"\n{task}\n\n{table(results[task])}")
+            print(f"\n{title}\n\n{table(results[title])}")
     if not names:
         rounded = json.loads(json.dumps(results), parse_float=lambda x: round(float(x), 4))
         RESULTS.write_text(json.dumps(rounded, indent=1) + "\n")

@@ -40,17 +40,18 @@ def experiment(method: Method | None = None, **changes: Any) -> Experiment:
     """The testbed's experiment for `method`, by default GRPO, with `changes` to its fields.
 
     The task is `tasks.interview` for the methods that are about turns, and else `tasks.describe`.
-    Methods that sample several times GRPO's tokens for a task take a third of the tasks a step.
+    A step has 12 tasks; 4 for methods that sample far more than GRPO, and 48 for groups of one.
     Evaluation samples, as greedy replies would hide how often the model heeds its feedback.
     """
     method = adapt(method or methods.GRPO())
+    in_groups = getattr(method, "group_size", None) != 1
     usual = Experiment(
         model="testbed",
         tasks=tasks.interview() if isinstance(method, _IN_TURNS) else tasks.describe(),
         method=method,
         sampling=_SAMPLING,
         learning_rate=4e-4,
-        batch_size=4 if isinstance(method, _WORDY) else 12,
+        batch_size=4 if isinstance(method, _WORDY) else 12 if in_groups else 48,
         steps=40,
         optimizer=Optimizer(warmup_steps=8),  # Or Adam's first steps can wipe out a skill.
         evaluation=Evaluation(samples=4),
@@ -75,8 +76,8 @@ def by_animal(text: str) -> list[float]:
     return [float(animal in words) for animal in ANIMALS]
 
 
-def _first_word(episode: Episode) -> str:
-    return episode.feedback.text.partition(" ")[0]
+def _rejection(episode: Episode) -> str:
+    return "" if episode.solved else "Rejected."
 
 
 # The model knows nothing of the task, so a critic must be told the feedback or the answer.
@@ -84,8 +85,9 @@ _PROMPTS: dict[type, dict[str, Any]] = {
     methods.ERL: {"ask": "{memory}\n{transcript}\n{feedback}\n<prompt></prompt>"},
     methods.SERL: {"hindsight": "outcome"},
     methods.SRPO: {"warm_steps": 0},  # It knows the form, and a warm start would teach the answers.
-    # Under clues, learning the wrong replies would unlearn how to read and copy.
-    methods.FCP: {"praise": "Accepted.", "received": _first_word},
+    # Under clues, learning the wrong replies unlearns how to read. Under "Accepted" the model has
+    # favourite replies, which it would teach itself. So here praise is silence.
+    methods.FCP: {"praise": "", "condition": "{feedback}", "received": _rejection},
     methods.ReflectR1: {"passages": 2},
     methods.LANPO: {
         "retrieval": Retrieval(own=False, embed=by_animal),

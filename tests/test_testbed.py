@@ -15,6 +15,7 @@ from jaxrefl.models.testbed import corpus, language
 from tests import common
 from tests.methods.stage import FEEDBACK_METHODS
 
+pytestmark = pytest.mark.xdist_group("testbed")  # So that no worker waits for another's model.
 slow = pytest.mark.slow
 STATEFUL = ("erl", "exit", "lanpo", "retroagent", "rubricem", "sdpo", "serl", "text2grad", "vpd")
 EXPECTED = {
@@ -28,10 +29,8 @@ EXPECTED = {
 
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
-    """A cache that all the test processes share."""
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    return os.environ.get("JAXREFL_TEST_CACHE") or str(shared / "cache")
+    """A fresh cache, unless JAXREFL_TEST_CACHE names one that may already have the model."""
+    return os.environ.get("JAXREFL_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(autouse=True)

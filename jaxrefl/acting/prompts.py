@@ -124,7 +124,7 @@ def hints(told: Mapping[Episode, Message]) -> Show:
 
 def note(template: str, *, first: bool = False, **fields: str) -> Guide:
     """Adds `template`, filled from `fields`, to the last user message, or puts it at its start."""
-    return functools.partial(_precede if first else extend, message=fill(template, **fields))
+    return functools.partial(_precede if first else extend, message=fill(template, None, **fields))
 
 
 def fill(

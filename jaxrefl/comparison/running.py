@@ -104,8 +104,9 @@ def _with_points(e: Experiment) -> Experiment:
         every = "every_tokens" if e.token_budget else "every"
         pace: dict[str, Any] = {every: -(-(e.token_budget or e.steps) // _POINTS)}
         evaluation = dataclasses.replace(evaluation, **pace)
-    length = e.optimizer.decay_steps or max(e.steps, 1)
-    optimizer = dataclasses.replace(e.optimizer, decay_steps=length)
+    optimizer = e.optimizer
+    if optimizer.decay != "constant" and not optimizer.decay_steps:
+        optimizer = dataclasses.replace(optimizer, decay_steps=max(e.steps, 1))
     return dataclasses.replace(e, evaluation=evaluation, optimizer=optimizer)
 
 

@@ -74,7 +74,8 @@ def passed_up(
     A node is worth `combine(score, the values of its scored children)`, or its score if it has
     no such child.
     """
-    values, below = np.full(len(nodes), np.nan), collections.defaultdict(list)
+    values = np.full(len(nodes), np.nan)
+    below: dict[Episode, list[float]] = collections.defaultdict(list)
     for index, node in reversed(list(enumerate(nodes))):
         if node.score is not None:
             values[index] = combine(node.score, below[node]) if below[node] else node.score

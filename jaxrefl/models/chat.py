@@ -128,8 +128,9 @@ class ChatFormat:
             return complete + (complete < len(text)) / 2
 
         counts = range(len(ids) + 1)
-        first = bisect.bisect_right(counts, start, key=reach) - 1
-        return slice(first, bisect.bisect_left(counts, end, key=reach) if end > start else first)
+        first = bisect.bisect_right(counts, float(start), key=reach) - 1
+        last = bisect.bisect_left(counts, float(end), key=reach)
+        return slice(first, last if end > start else first)
 
     def fit(self, messages: Prompt, limit: int) -> tuple[np.ndarray, Chat, int]:
         """Renders `messages` in at most `limit` ids, if shortening their spare ranges allows it.

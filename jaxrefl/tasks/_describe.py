@@ -87,7 +87,7 @@ def _tasks(name: str, question: str, seed: int, **grader: object) -> TaskSet:
     rng = random.Random(seed)
     every = list(itertools.product(*(range(len(options)) for options in TRAITS)))
     traits = dict(zip(ANIMALS, rng.sample(every, len(ANIMALS)), strict=True))
-    train, held_out = [], []
+    train, held_out = list[Task](), list[Task]()
     for animal, own in traits.items():
         for place, city in enumerate(rng.sample(CITIES, len(CITIES))):
             wrong = rng.choice([other for other in every if other != own])

@@ -51,6 +51,7 @@ class Learner:
         self.logged: dict[str, list[float]] = collections.defaultdict(list)
         self.changed = set(self.states)
         self.failures = 0
+        self._idle: set[int] = set()
         self.version = 0  # Rises whenever any weights change.
 
     def update(
@@ -116,7 +117,7 @@ class Learner:
         self.make_room()
         feeds = feeding.feeds(rows, terms, self.reply_limit, self.step)
         if not any(mask.any() for feed in feeds for mask in feed.masks):
-            _log.warning("Step %d has no token to train on.", self.step)
+            self._note_idle()
         grads, total = {}, 0.0
         for role in dict.fromkeys(feed.term.model for feed in feeds):
             own = [feed for feed in feeds if feed.term.model == role]
@@ -166,6 +167,13 @@ class Learner:
             )
             self.changed.add(target)
             self.version += 1
+
+    def _note_idle(self) -> None:
+        """Warns once in a step, and then each time that the count of such steps doubles."""
+        if self.step not in self._idle:
+            self._idle.add(self.step)
+            if (count := len(self._idle)).bit_count() == 1:
+                _log.warning("Step %d has no token to train on (%d so far).", self.step, count)
 
     def _refuse_update(self) -> None:
         self.failures += 1

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import jaxrefl
 from jaxrefl import UserError, cli, methods
-from jaxrefl.comparison import grid, results
+from jaxrefl.comparison import grid, results, running
 from tests import common
 
 GRPO = common.experiment()
@@ -42,6 +42,12 @@ def test_runs_stop_at_the_first_runs_tokens_and_are_not_run_again(tmp_path, monk
     )
     shorter = jaxrefl.compare(GRPO, tmp_path, seeds=1, quiet=True)
     assert shorter.results()[0] == comparison.results()[0]
+
+
+def test_a_decaying_rate_keeps_its_length_when_a_budget_replaces_the_steps():
+    e = common.experiment(optimizer=jaxrefl.Optimizer(decay="linear"), steps=7)
+    assert running._with_budget(e, 1000).optimizer.decay_steps == 7
+    assert running._with_budget(GRPO, 1000).optimizer == GRPO.optimizer
 
 
 def test_a_method_that_samples_nothing_still_comes_to_an_end(tmp_path):

@@ -298,3 +298,10 @@ def test_fifty_steps_of_varying_lengths_compile_at_most_twelve_model_programs():
 def test_bad_rows_are_refused(rows, message):
     with pytest.raises(UserError, match=message):
         loss_of(rows, Term(given))
+
+
+def test_steps_with_nothing_to_train_are_reported_ever_more_rarely(caplog):
+    learner = common.learner(Term(losses.likelihood))
+    for learner.step in range(1, 7):
+        learner.update([], epochs=3)
+    assert [record.args[0] for record in caplog.records] == [1, 2, 4]

@@ -76,9 +76,8 @@ class DistIL(SDPO):
                 later = episode.history(index)[len(episode.opening) :]
                 seen = (*prompts.extend(episode.opening, hint), *later)
                 for ids in (turn.tokens[:t] for t in range(len(turn.tokens))):
-                    start = {"content": form.decode(ids), "ids": tuple(ids.tolist())}
-                    begun = dataclasses.replace(turn.message, role="prefill", **start)
-                    asked.append((*seen, begun))
+                    own: dict[str, Any] = {"ids": (*ids.tolist(),), "vocabulary": form.vocabulary}
+                    asked.append((*seen, Message("prefill", form.decode(ids), **own)))
                     contexts += [np.concatenate([turn.context, ids])] * self.samples
         one = dataclasses.replace(actor.sampling, max_new_tokens=1, min_new_tokens=0)
         drawn = actor.generate(asked, self.samples, role="teacher", model="teacher", sampling=one)

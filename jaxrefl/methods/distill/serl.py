@@ -96,7 +96,7 @@ class SERL(PolicyGradient):
         if self.hindsight == "sibling":
             others = (e for e in episodes if e.group == episode.group and e is not episode)
             return next((e.replies for e in others if e.solved), "")
-        lines = []
+        lines: list[str] = []
         for t in episode.turns[turn : turn + 1 if self.hindsight == "reply" else None]:
             lines += [t.reply] if lines else []
             lines += [t.feedback.text, *(message.content for message in t.observation)]

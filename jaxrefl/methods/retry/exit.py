@@ -59,7 +59,7 @@ class ExIt(PolicyGradient):
         self, actor: Actor, tasks: Sequence[Task], state: list[Start]
     ) -> tuple[list[Row], list[Start]]:
         n, priority = self.group_size, np.array([start.priority for start in state])
-        count = min(round(self.replay * len(tasks)), np.count_nonzero(priority))
+        count = min(round(self.replay * len(tasks)), int(np.count_nonzero(priority)))
         chances = priority / (priority.sum() or 1)
         drawn = actor.rng.choice(len(state), count, False, chances).tolist() if count else []
         starts = [state[i] for i in drawn]

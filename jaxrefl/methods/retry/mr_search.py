@@ -55,7 +55,7 @@ class MRSearch(PolicyGradient):
         conversations = chains(first, follow, self.episodes, until_solved=False)
         by_index = zip(*conversations, strict=True)
         own = np.transpose([advantages.leave_one_out(scores(e), groups(e)) for e in by_index])
-        log_idle(actor, own.any(axis=1), groups(first))
+        log_idle(actor, np.abs(own).sum(axis=1), groups(first))
         return [
             tokens.join(self.rows(actor, episodes, discounted(credit, self.discount)))
             for episodes, credit in zip(conversations, own, strict=True)
