@@ -95,6 +95,14 @@ def test_a_users_own_prompt_is_kept_and_the_task_suits_the_method():
     assert [e.task_set.name for e in built] == ["interview", "describe", "describe"]
 
 
+def test_a_files_method_gets_the_prompts_and_its_foreign_tasks_a_warning(tmp_path, caplog):
+    code = "e = Experiment(model='tiny', tasks=tasks.countdown(size=9), method=methods.ERL())"
+    (tmp_path / "own.py").write_text(f"from jaxrefl import Experiment, methods, tasks\n{code}")
+    e = Recipe(file=f"{tmp_path}/own.py:e", model="testbed").build()
+    assert e.method == testbed.adapt(methods.ERL()) != methods.ERL()
+    assert "knows only the words" in caplog.text
+
+
 @slow
 def test_it_starts_at_chance_and_gains_from_feedback_and_from_reflecting(trained):
     actor = jaxrefl.Trainer(testbed.experiment(mesh=common.ONE_DEVICE)).actor()

@@ -108,7 +108,7 @@ class Actor(Stage):
         return retries
 
     def grade(
-        self, episodes: Sequence[Episode], replies: Sequence[str], *, role: str = "attempt"
+        self, episodes: Sequence[Episode], replies: Sequence[str], *, role: str = "graded"
     ) -> list[Episode]:
         """What each episode's task says of a given first reply, such as a part of a longer one.
 

@@ -1,5 +1,6 @@
 """Hands given replies to environments, with no model involved."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,14 +9,15 @@ from jaxrefl.acting.environments import Environments
 from jaxrefl.acting.play import Play
 from jaxrefl.acting.rollout import POLL_SECONDS
 from jaxrefl.acting.workers import Pool, Workers
-from jaxrefl.episodes import Chat, Feedback, Message, Turn
+from jaxrefl.episodes import Chat, Message, Turn
 from jaxrefl.errors import require
 
 
-def dictate(plays: Sequence[Play], replies: Sequence[str], pool: Pool) -> None:
-    """Plays one turn of each episode, and ends it."""
+def dictate(plays: Sequence[Play], replies: Sequence[str], pool: Pool, turns: int = 1) -> None:
+    """Plays each episode with its one reply, for at most that many turns."""
     require(len(replies) == len(plays), f"{len(replies)} replies for {len(plays)} episodes.")
-    envs = Environments(plays, Workers(pool.threads, pool.timeout), _observe)
+    observe = functools.partial(Play.observe, max_turns=turns)
+    envs = Environments(plays, Workers(pool.threads, pool.timeout), observe)
     try:
         while envs.busy:
             envs.collect(POLL_SECONDS, eager=False)
@@ -25,10 +27,6 @@ def dictate(plays: Sequence[Play], replies: Sequence[str], pool: Pool) -> None:
                 envs.resume(index)
     finally:
         envs.close()
-
-
-def _observe(play: Play, observation: Chat | None, feedback: Feedback) -> None:
-    play.observe(observation, feedback, max_turns=1)
 
 
 def _turn(prompt: Chat, reply: str) -> Turn:

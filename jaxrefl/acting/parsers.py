@@ -29,7 +29,7 @@ def choice(reply: str, tag: str, *options: str) -> str | None:
 
 def number(reply: str, tag: str) -> float | None:
     """The field's only number."""
-    found = re.findall(r"-?[0-9]{1,9}(?:\.[0-9]{1,9})?", text(reply, tag) or "")
+    found = re.findall(r"-?(?:[0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})", text(reply, tag) or "")
     return float(found[0]) if len(found) == 1 else None
 
 

@@ -11,7 +11,7 @@ import string
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from jaxrefl.episodes import Chat, Episode, Message, Prompt, chat
+from jaxrefl.episodes import Chat, Episode, Feedback, Message, Prompt, chat
 from jaxrefl.errors import UserError, unknown
 
 __all__ = [
@@ -151,6 +151,8 @@ def fill(
 
 def extend(context: Chat, message: Message) -> Chat:
     """`context` and then `message`, merged if both have one role, which many templates demand."""
+    if context and context[-1].role == "prefill" != message.role:
+        return (*extend(context[:-1], message), context[-1])
     if not context or context[-1].role != message.role:
         return (*context, message)
     last = context[-1]
@@ -173,6 +175,11 @@ def check(template: str, *more: str, episode: bool = True) -> None:
     for name in names:
         if name not in known:
             raise unknown("template field", name, known)
+
+
+def checklist(feedback: Feedback) -> dict[str, float]:
+    """The parts that are items to meet: not the flag "malformed", nor a score set aside."""
+    return {k: v for k, v in feedback.parts.items() if k not in ("malformed", "environment")}
 
 
 def _precede(context: Chat, message: Message) -> Chat:
@@ -200,7 +207,7 @@ def _numbered(attempt: Episode) -> str:
 
 
 def _checklist(attempt: Episode) -> str:
-    parts = attempt.feedback.parts.items()
+    parts = () if attempt.feedback.level == "score" else checklist(attempt.feedback).items()
     return "\n".join(f"{'Met' if score >= 1 else 'Not met'}: {name}" for name, score in parts)
 
 

@@ -3,9 +3,11 @@
 import dataclasses
 import itertools
 import json
+import sys
 
 from jaxrefl import hosts, tasks
 from jaxrefl.cli.recipe import Recipe
+from jaxrefl.comparison.grid import check_axis
 from jaxrefl.comparison.running import run_all
 from jaxrefl.errors import require
 
@@ -40,6 +42,7 @@ def _assignments(axis: str) -> list[str]:
     """From "a=1,2" to "a=1" and "a=2". A comma inside brackets separates nothing."""
     path, equals, listed = axis.partition("=")
     require(path and equals and listed, f"--grid takes FIELD=VALUE,VALUE, not {axis!r}.")
+    check_axis(path.strip())
     values, depth = [""], 0
     for character in listed:
         depth += (character in "([{") - (character in ")]}")
@@ -56,5 +59,9 @@ def _on_one_task(recipes: dict[str, Recipe]) -> dict[str, Recipe]:
     if first.task or first.file or first.model != "testbed":
         return recipes
     names = {recipe.build().task_set.name for recipe in recipes.values()}
-    task = tasks.interview.__name__ if len(names) > 1 else None
+    if len(names) == 1:
+        return recipes
+    task = tasks.interview.__name__
+    if hosts.index() == 0:
+        print(f"All run on the task {task}. --task chooses another.", file=sys.stderr)
     return {label: dataclasses.replace(recipe, task=task) for label, recipe in recipes.items()}

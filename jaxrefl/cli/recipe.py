@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.util
 import inspect
+import logging
 import os
 import pathlib
 import sys
@@ -19,6 +20,8 @@ from jaxrefl.methods.catalogue import CATALOGUE
 from jaxrefl.sampling import Sampling
 from jaxrefl.tasks.programs import is_code_file
 from jaxrefl.training.experiment import Experiment
+
+_log = logging.getLogger("jaxrefl")
 
 DEMO_TASK = "function-calling"
 # `--task PREFIX:NAME` calls one of these with NAME.
@@ -73,14 +76,17 @@ class Recipe:
             base = testbed.experiment(given.pop("method", None))
         else:
             base = self._without_the_demos_tuning(task_options)
-        if "method" in given and (self.model or base.model) == "testbed":
-            given["method"] = testbed.adapt(given["method"])
+        on_testbed = base.model == "testbed"
+        if self.model == "testbed" or ("method" in given and not self.model and on_testbed):
+            given["method"] = testbed.adapt(given.get("method", base.method))
         if self.task is not None or task_options:
             require(
                 self.task or not self.file, "--set tasks... needs --task, when a file is given."
             )
             given["tasks"] = _tasks(self.task or base.task_set.name, task_options)
         base = dataclasses.replace(base, **{k: v for k, v in given.items() if v is not None})
+        if base.model == "testbed" and base.task_set.name not in ("describe", "interview"):
+            _log.warning("The testbed knows only the words of the tasks describe and interview.")
         evaluation = changes.get("evaluation")
         sampling = evaluation.pop("sampling", None) if isinstance(evaluation, dict) else None
         base = overrides.apply(base, changes)

@@ -1,6 +1,7 @@
 """Opens a run's checkpoint, or a plain model, for commands that only sample."""
 
 import dataclasses
+import logging
 from typing import Any
 
 from etils import epath
@@ -18,6 +19,8 @@ from jaxrefl.training.experiment import Experiment
 from jaxrefl.training.snapshot import Snapshots
 from jaxrefl.training.trainer import Trainer
 
+_log = logging.getLogger("jaxrefl")
+
 
 def open_target(target: str, recipe: Recipe, step: int | None) -> Trainer:
     """A trainer with no optimizer, for the model or run `target`, changed by `recipe`."""
@@ -29,7 +32,14 @@ def open_target(target: str, recipe: Recipe, step: int | None) -> Trainer:
     require(saved, f"{target} has no checkpoint yet.")
     require(step is None or step in saved, f"{target} has checkpoints at {saved}, not at {step}.")
     trainer = Trainer(for_sampling(_experiment(run, recipe)))
-    same = type(trainer.experiment.method).__name__ == run.config["experiment"]["method"]["class"]
+    used = type(trainer.experiment.method).__name__
+    trained = run.config["experiment"]["method"]["class"]
+    if not (same := used == trained):
+        _log.warning(
+            "This run was trained with %s, but attempts and retries are made as by %s. To change "
+            "that, name its experiment with --experiment FILE.py:NAME.",
+            *(trained, used),
+        )
     checkpointer = Checkpointer(run.path / "checkpoints")
     Snapshots(trainer, checkpointer).restore_for_sampling(saved[-1] if step is None else step, same)
     return trainer

@@ -36,6 +36,7 @@ def expand(
 ) -> dict[str, Experiment]:
     """Every experiment with every combination of the values in `grid`."""
     for path, values in grid.items():
+        check_axis(path)
         require(
             isinstance(values, list | tuple | range) and values,
             f"The grid needs a list of values for {path}, not {values!r:.80}.",
@@ -47,9 +48,18 @@ def expand(
             for path, value in zip(grid, values, strict=True):
                 variant = _changed(variant, path.split("."), value, "")
                 label += f" {path}={name_of(value) if inspect.isroutine(value) else value}"
+            label = re.sub(r" at 0x[0-9a-fA-F]+", "", label)  # It differs in the next process.
             require(label not in variants, f"The grid has two values that both read {label!r}.")
             variants[label] = variant
     return variants
+
+
+def check_axis(path: str) -> None:
+    """Refuses the fields that a comparison would overwrite."""
+    require(
+        path not in ("steps", "token_budget", "seed"),
+        f"A comparison sets {path} itself, from its budget and seeds, so a grid cannot vary it.",
+    )
 
 
 def folder_name(label: str) -> str:

@@ -2,16 +2,22 @@
 
 import dataclasses
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from etils import epath
 
 from jaxrefl import hosts
 from jaxrefl.comparison import grid as grids
 from jaxrefl.comparison.results import Comparison, curve
-from jaxrefl.errors import require
+from jaxrefl.errors import UserError, require
 from jaxrefl.runs import Run, storage
+from jaxrefl.runs.description import differences
+from jaxrefl.training import config as configs
 from jaxrefl.training.blueprint import Blueprint
 from jaxrefl.training.experiment import Experiment
+from jaxrefl.training.history import History
 from jaxrefl.training.loop import run_experiment
 from jaxrefl.training.progress import Progress, summary
 
@@ -58,25 +64,25 @@ def run_all(
     chosen = list(range(seeds) if isinstance(seeds, int) else seeds)
     require(chosen and len(set(chosen)) == len(chosen), "Give at least one seed, and none twice.")
     require(budget is None or budget > 0, f"The budget must be above 0, not {budget}.")
-    for name, e in variants.items():  # So that no mistake waits until hours of runs are done.
-        Blueprint.of(e)
-        require(
-            e.evaluation.task_sets(e.task_set.held_out), f"{name} has no held-out tasks to measure."
-        )
     folder, say = storage.locate(out), Progress(0, quiet).say
 
+    def place(name: str, seed: int) -> epath.Path:
+        return folder / grids.folder_name(name) / f"seed-{seed}"
+
     def train(name: str, experiment: Experiment, seed: int) -> Run:
-        path = folder / grids.folder_name(name) / f"seed-{seed}"
         seeded = dataclasses.replace(experiment, seed=seed)
-        return run_experiment(seeded, path, quiet=True, origin=origins.get(name))
+        return run_experiment(seeded, place(name, seed), quiet=True, origin=origins.get(name))
+
+    for name, e in variants.items():  # So that no mistake waits until hours of runs are done.
+        _check(name, e, {seed: place(name, seed) for seed in chosen})
 
     name, first = next(iter(variants.items()))
     budget = budget or first.token_budget
     if not budget:
         require(first.steps, "A comparison needs a budget, or steps for its first experiment.")
         say(f"{name}, seed {chosen[0]}: its {first.steps} steps set the budget.")
-        known = folder / grids.folder_name(name) / f"seed-{chosen[0]}"
-        budget = _spent(known, first.steps) or train(name, _with_points(first), chosen[0]).spent[-1]
+        known = _spent(place(name, chosen[0]), first.steps)
+        budget = known or train(name, _with_points(first), chosen[0]).spent[-1]
 
     runs: dict[str, list[Run]] = {name: [] for name in variants}
     for seed in chosen:  # Seeds outermost, so that a first table needs no second seed.
@@ -88,7 +94,28 @@ def run_all(
     return comparison
 
 
-def _spent(path: Any, steps: int) -> int:
+def _check(name: str, e: Experiment, paths: Mapping[int, epath.Path]) -> None:
+    Blueprint.of(e)
+    sets = e.evaluation.task_sets(e.task_set.held_out)
+    require(sets, f"{name} has no held-out tasks to measure.")
+    require(
+        e.optimizer.decay == "constant" or e.optimizer.decay_steps,
+        f"{name} has a decaying learning rate, but a budget leaves its number of steps open. Set "
+        "optimizer.decay_steps.",
+    )
+    for seed, path in paths.items():
+        config = configs.make(dataclasses.replace(e, seed=seed, steps=sys.maxsize), None)
+        if History.of(path, config).held_out:
+            stored = hosts.on_first(lambda path=path: Run(path).config, "read a run")  # type: ignore[misc]
+            old, new = (c["experiment"]["evaluation"] for c in (stored, config))
+            for change in differences(old, new, ("every", "every_tokens")):
+                raise UserError(
+                    f"{path} was measured in another way, in evaluation.{change}. Undo the change, "
+                    "or compare in another folder."
+                )
+
+
+def _spent(path: epath.Path, steps: int) -> int:
     """What an earlier comparison's first run had spent after `steps`, or 0."""
 
     def read() -> int:
@@ -98,16 +125,13 @@ def _spent(path: Any, steps: int) -> int:
 
 
 def _with_points(e: Experiment) -> Experiment:
-    """`e` with evaluations for the plot. A schedule keeps its length when `steps` is replaced."""
+    """`e` with evaluations for the plot."""
     evaluation = e.evaluation
     if not (evaluation.every or evaluation.every_tokens):
         every = "every_tokens" if e.token_budget else "every"
         pace: dict[str, Any] = {every: -(-(e.token_budget or e.steps) // _POINTS)}
         evaluation = dataclasses.replace(evaluation, **pace)
-    optimizer = e.optimizer
-    if optimizer.decay != "constant" and not optimizer.decay_steps:
-        optimizer = dataclasses.replace(optimizer, decay_steps=max(e.steps, 1))
-    return dataclasses.replace(e, evaluation=evaluation, optimizer=optimizer)
+    return dataclasses.replace(e, evaluation=evaluation)
 
 
 def _with_budget(e: Experiment, budget: int) -> Experiment:

@@ -13,17 +13,19 @@ from jaxrefl.episodes import Task
 from jaxrefl.errors import require
 
 _log = logging.getLogger("jaxrefl")
+_TURNS_TRIED = 32
 
 
-def feedback(method: object, tasks: Sequence[Task]) -> None:
-    """Warns if a wrong reply to the first task gets a score and no words.
+def feedback(method: object, tasks: Sequence[Task], observations: bool = False) -> None:
+    """Warns if wrong replies to the first task end with no words, nor any `observations` if asked.
 
     It is no error, since other replies may get some, or a judge may write them.
     """
     play = Play(task=tasks[0], group=0, seed=0)
-    dictate([play], ["?"], Pool())
-    told = [x for t in play.turns for x in (t.feedback.text, t.feedback.example, t.observation)]
-    if play.end != "error" and not any(told) and hosts.index() == 0:
+    dictate([play], ["?"], Pool(), turns=_TURNS_TRIED)
+    told = any(turn.feedback.text or turn.feedback.example for turn in play.turns[-1:])
+    told = told or (observations and any(turn.observation for turn in play.turns))
+    if play.end == "done" and not told and hosts.index() == 0:
         _log.warning(
             "%s learns from feedback in words, but task %r gave a wrong reply none. Have the "
             "verifier return Feedback(score, text), or make a judge the experiment's reward.",

@@ -39,12 +39,18 @@ def test_a_prefill_starts_one_reply_only_and_stays_text():
     assert [message["content"] for message in sent[1]] == ["QUESTION", "more", "SEEN"]
 
 
+def test_a_note_goes_before_a_prefill():
+    context = prompts.note("More.")((Message("user", "Task."), Message("prefill", "So")))
+    assert [message.content for message in context] == ["Task.\n\nMore.", "So"]
+
+
 def test_given_replies_are_graded_and_cost_no_tokens():
     actor = scripted.actor("anything")
     sources = actor.generate(["?", "?"], about=[TASK, TURNS])
     graded, unfinished = actor.grade(sources, ["0.5 {x}", "more"])
     assert (graded.score, graded.feedback.text, graded.length) == (0.5, "FEEDBACK", 0)
     assert graded.parent is sources[0] and unfinished.end == "turn_limit"
+    assert graded.role != "attempt"  # Or it would count in the metric "reward".
 
 
 def test_reflections_have_a_limit_of_their_own():
@@ -57,6 +63,15 @@ def test_reflections_have_a_limit_of_their_own():
 def test_an_unscored_reply_is_not_called_wrong():
     (episode,) = scripted.actor("none").attempt([TASK])
     assert prompts.fill("{verdict}", episode).content == "That was not graded."
+
+
+def test_a_checklist_turns_penalties_round_and_keeps_to_the_feedback_level():
+    rubric = jaxrefl.judges.Rubric({"Right": 1, "Rude": -1})
+    actor = scripted.actor("0", roles={"judge": "<verdict>1: 0\n2: 0</verdict>"}, reward=rubric)
+    (judged,) = actor.attempt([TASK])
+    assert prompts.fill("{parts}", judged).content == "Not met: Right\nMet: Avoids: Rude"
+    (terse,) = scripted.actor("0").attempt(jaxrefl.tasks.describe(feedback="score")[:1])
+    assert terse.feedback.parts and not prompts.fill("{parts}", terse).content
 
 
 def test_labels_mark_every_byte_of_a_character_and_skip_the_reasoning():

@@ -30,6 +30,7 @@ def test_a_turn_counts_from_one_and_must_exist():
     texts = ["1", "Turn 3.", "0", "4", "-1", "1.5", "1 or 2", "", "9" * 5000]
     found = [parsers.turn(f"<turn>{text}</turn>", 3) for text in texts]
     assert found == [0, 2, *[None] * 7]
+    assert parsers.number("<n>.5</n>", "n") == 0.5
 
 
 def along(text):

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 
 import numpy as np
@@ -7,7 +8,7 @@ from typer.testing import CliRunner
 
 import jaxrefl
 from jaxrefl import UserError, cli, methods
-from jaxrefl.comparison import grid, results, running
+from jaxrefl.comparison import grid, results
 from tests import common
 
 GRPO = common.experiment()
@@ -31,7 +32,14 @@ def test_runs_stop_at_the_first_runs_tokens_and_are_not_run_again(tmp_path, monk
     with monkeypatch.context() as patch:
         patch.setattr(jaxrefl.Trainer, "__init__", None)
         again = jaxrefl.compare([GRPO, RETRYING], tmp_path, seeds=1, quiet=True)
-    assert again.table() == comparison.table()
+        assert again.table() == comparison.table()
+        new = common.experiment(methods.RLOO())
+        for change, message in [
+            ({"evaluation": jaxrefl.Evaluation(attempts=3)}, "evaluation.attempts: was 2"),
+            ({"batch_size": 3}, "batch_size: was 2"),
+        ]:
+            with pytest.raises(UserError, match=message):  # Before the new method is trained.
+                jaxrefl.compare([new, dataclasses.replace(GRPO, **change)], tmp_path, seeds=1)
 
     longer = jaxrefl.compare(GRPO, tmp_path, seeds=1, budget=2 * comparison.budget, quiet=True)
     (resumed,) = longer.runs["GRPO"]
@@ -42,12 +50,6 @@ def test_runs_stop_at_the_first_runs_tokens_and_are_not_run_again(tmp_path, monk
     )
     shorter = jaxrefl.compare(GRPO, tmp_path, seeds=1, quiet=True)
     assert shorter.results()[0] == comparison.results()[0]
-
-
-def test_a_decaying_rate_keeps_its_length_when_a_budget_replaces_the_steps():
-    e = common.experiment(optimizer=jaxrefl.Optimizer(decay="linear"), steps=7)
-    assert running._with_budget(e, 1000).optimizer.decay_steps == 7
-    assert running._with_budget(GRPO, 1000).optimizer == GRPO.optimizer
 
 
 def test_a_method_that_samples_nothing_still_comes_to_an_end(tmp_path):
@@ -78,6 +80,12 @@ def test_a_grid_reaches_nested_fields_and_the_options_of_a_loss():
     assert (last.method.loss.keywords, last.sampling.temperature) == ({"high": 0.3}, 0.5)
 
 
+def test_a_name_holds_no_address_in_memory():
+    values = [functools.partial(jaxrefl.losses.clipped, high=0.28)]
+    (name,) = grid.expand(grid.named(GRPO), {"method.loss": values})
+    assert "clipped" in name and "0.28" in name and "0x" not in name
+
+
 def test_names_stay_inside_the_folder_and_apart():
     names = ["a b", "a_b", "A_b", "../a", "..", "a/b", "é", "ü", "x" * 300, "x" * 301, ""]
     folders = [grid.folder_name(name) for name in names]
@@ -94,7 +102,9 @@ def test_names_stay_inside_the_folder_and_apart():
         (GRPO, {"seeds": [1, 1]}, "none twice"),
         (GRPO, {"budget": 0}, "above 0"),
         (GRPO, {"grid": {"method.size": [1]}}, "Did you mean 'method.group_size'"),
-        (GRPO, {"grid": {"steps": 3}}, "list of values"),
+        (GRPO, {"grid": {"batch_size": 3}}, "list of values"),
+        (GRPO, {"grid": {"steps": [1, 2]}}, "sets steps itself"),
+        (GRPO, {"grid": {"optimizer.decay": ["cosine"]}}, "Set optimizer.decay_steps"),
         ([GRPO, dataclasses.replace(GRPO, method=methods.ReflectRL())], {}, "wrong solution"),
         (dataclasses.replace(GRPO, tasks=common.task_set(held_out=0)), {}, "no held-out"),
     ],

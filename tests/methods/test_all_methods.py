@@ -114,6 +114,9 @@ def test_a_task_without_feedback_in_words_is_pointed_out_at_start_up(name, caplo
 
     assert "feedback in words" in start(lambda *_: 0)
     assert not start(lambda *_: Feedback(0, "Too short."))
+    caplog.clear()  # Of these, only SERL reads observations.
+    CATALOGUE[name].make().check(jaxrefl.tasks.interview(feedback="score"))
+    assert bool(caplog.text) == (name != "serl")
 
 
 @pytest.mark.parametrize("name", FEEDBACK_METHODS)

@@ -206,6 +206,7 @@ def test_fcp_samples_under_praise_and_trains_under_the_real_feedback(make):
     method = make(group_size=1, praise="PRAISE")
     rows, _, actor = collect(method, "0a", [TASK, offline])
     assert_rows(rows, [("ab", None, PLAIN | {"SCORN"}), ("0a", None, TOLD)])
+    assert methods.FCP.praise in methods.FCP.received(collect(method, "1")[2].episodes[0])
     (sampled,) = actor.samplers["policy"].prompts
     assert "user\n<feedback>PRAISE</feedback>\n\nQUESTION" in sampled
     assert loss(method, rows, logp=np.log([0.5, 0.25, 0.8])) == near(0.7675)

@@ -42,7 +42,7 @@ def test_retroagent_pays_for_progress_and_keeps_lessons_that_knew_the_outcome(ma
         look_back(0, 0, "solved", "NEW"),
         look_back(1, 1, "solved", "VAIN"),
         look_back(1, 3, "failed", "HUMBLE"),
-        "no form",
+        "<done>and then no form</done>",
     ]
     rows, state, actor = collect(method, ["1 WON", "0 a", "0 b", "0 LAST", *notes], state=state)
     guided, a = PLAIN | {"OLD"}, math.sqrt(3) / 2

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from jaxrefl import Feedback, Task, methods
+from jaxrefl import Feedback, Sampling, Task, methods
 from tests.methods import stage
 from tests.methods.stage import (
     K3,
@@ -215,6 +215,14 @@ def test_pivoarl_rewards_the_kept_prefix_and_not_the_bad_suffix(make):
     assert loss(method, rows) == near(clip_mean(expected))
 
 
+def test_pivoarl_credits_a_turn_that_a_later_retry_kept_by_going_further_back():
+    replies = ["a", "b", "0 .", "<turn>3</turn>", "0 x.", "<turn>2</turn>", "1 y."]
+    method = methods.PivoARL(group_size=1)
+    trial = [e for e in collect(method, replies, [TURNS])[2].episodes if e.played]
+    *_, (_, first) = method.returns(trial)
+    assert first == near([0.6, 0, 0])
+
+
 @pins("mr-search", sibling="lamer")
 def test_mr_search_sums_leave_one_out_advantages_backwards_and_hides_rewards(make):
     replies = ["0 AA", "0 BB", "1 CC", "1 DD", "0 EE", "0 FF", "1", "1", "0"]
@@ -249,6 +257,7 @@ def test_ufo_trains_only_the_groups_that_vary_most_and_can_do_without_a_critic()
     method = methods.UFO(group_size=2, answers=1, keep=0.5, use_critic=False)
     rows, _, _ = collect(method, ["0 a", "0 b", "1 c", ""], [TASK, TASK])
     assert_rows(rows, [("1 c", 0.707), ("", -0.707)])
+    assert method.answer(r"So \boxed{5}.") == method.answer(r"I get \boxed{5}") == "5"
     assert "value" not in [term.name for term in method.terms()]
 
 
@@ -277,7 +286,8 @@ def test_murphy_can_pass_up_a_discounted_mean_and_prune():
 @pins("cocos", sibling="refinerl")
 def test_cocos_rewards_the_change_in_tests_passed_under_one_ratio(make):
     def tests(reply, task):
-        return Feedback(0, "FEEDBACK", parts={str(i): i < int(reply[0]) for i in range(4)})
+        parts = {str(i): i < int(reply[0]) for i in range(4)}
+        return Feedback(0, "FEEDBACK", parts=parts | {"malformed": "a" in reply})
 
     task, method = dataclasses.replace(TASK, verifier=tests), make(group_size=2)
     rows, _, _ = collect(method, ["2 FIRST", "3", "1 a"], [task])
@@ -306,7 +316,7 @@ def test_srpo_rewards_the_change_between_two_answers_the_form_and_the_length(mak
 
     replies = [completion(0, 1, 26), completion(1, 1), completion(1, 0), completion(0, 0), "1"]
     method = make(group_size=5, warm_steps=0)
-    rows, _, actor = collect(method, replies)
+    rows, _, actor = collect(method, replies, sampling=Sampling(max_reflection_tokens=9))
     # The first is exactly twice as long as its first part. The others are too long to earn much.
     little = 0.1 * math.exp(-((26 / 9) ** 2))
     rewards = np.array([1.6, 1.25 + little, 0.75 + little, 0.5 + little, 0])

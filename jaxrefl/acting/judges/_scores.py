@@ -27,7 +27,7 @@ class Rubric(Judge):
 
     Attributes:
       criteria: one, a list, a dict with their weights, or a function that gives any of these for a
-        task. A negative weight is a penalty for meeting the criterion.
+        task. A negative weight is a penalty for meeting the criterion, whose part is "Avoids: ...".
       scale: the grade for a criterion that is fully met. The lowest is 0.
     """
 
@@ -65,7 +65,9 @@ class Rubric(Judge):
             return None
         parts = {criterion: grades[number] for number, criterion in enumerate(weights, 1)}
         earned = math.fsum(weight * parts[criterion] for criterion, weight in weights.items())
-        return Feedback(earned / math.fsum(w for w in weights.values() if w > 0), parts=parts)
+        # More is better in every part, since methods show them as a checklist and count them.
+        met = dict((c, x) if weights[c] >= 0 else (f"Avoids: {c}", 1 - x) for c, x in parts.items())
+        return Feedback(earned / math.fsum(w for w in weights.values() if w > 0), parts=met)
 
     def _grade(self, line: str) -> tuple[int, float] | None:
         """The criterion's number, and its share of full marks."""

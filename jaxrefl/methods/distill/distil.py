@@ -12,7 +12,7 @@ import numpy as np
 from jaxrefl import losses
 from jaxrefl.acting import Actor, prompts
 from jaxrefl.episodes import Episode, Message, Row, Span, Task
-from jaxrefl.errors import check_fields
+from jaxrefl.errors import check_fields, require
 from jaxrefl.methods import tokens
 from jaxrefl.methods.distill.sdpo import SDPO
 from jaxrefl.training.method import Role
@@ -46,6 +46,8 @@ class DistIL(SDPO):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_fields(self, non_negative="samples future")
+        mixed = self.samples and self.teacher.live not in (0, 1)
+        require(not mixed, "A teacher that is sampled is one model, so `live` is 0 or 1.")
 
     def terms(self) -> list[Term]:
         if self.samples:
@@ -55,7 +57,7 @@ class DistIL(SDPO):
         return [self.distill_term(loss)]
 
     def roles(self) -> Mapping[str, Role]:
-        return {"teacher": Role()} if self.samples else {}
+        return {"teacher": Role()} if self.samples and not self.teacher.live else {}
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
         if not self.samples:
@@ -79,8 +81,9 @@ class DistIL(SDPO):
                     own: dict[str, Any] = {"ids": (*ids.tolist(),), "vocabulary": form.vocabulary}
                     asked.append((*seen, Message("prefill", form.decode(ids), **own)))
                     contexts += [np.concatenate([turn.context, ids])] * self.samples
+        model = str(self.teacher.source)
         one = dataclasses.replace(actor.sampling, max_new_tokens=1, min_new_tokens=0)
-        drawn = actor.generate(asked, self.samples, role="teacher", model="teacher", sampling=one)
+        drawn = actor.generate(asked, self.samples, role="teacher", model=model, sampling=one)
         rows = zip(actor.rows(drawn, terms="distill"), contexts, strict=True)
         return [
             Row(tuple(Span(c, s.tokens) for s in r.spans), temperature=r.temperature, terms=r.terms)

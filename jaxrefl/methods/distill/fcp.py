@@ -13,8 +13,9 @@ from jaxrefl.training.terms import Term
 
 
 def whole_feedback(episode: Episode) -> str:
-    """The feedback's text, or else the verdict."""
-    return prompts.fill("{feedback}", episode).content
+    """The verdict, if there is a score, and the feedback's text."""
+    verdict = "" if episode.score is None else prompts.fill("{verdict}", episode).content
+    return f"{verdict} {episode.feedback.text}".strip()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,7 @@ class FCP(Method):
     an offline example, and is learned as it is. Evaluation asks under praise.
 
     Follows the authors' code, sail-sg/feedback-conditional-policy. Its offline stage is a run on
-    such examples. Feedback without text is the verdict, which the default praise matches.
+    such examples. Feedback starts with the verdict, so that the default praise is among it.
 
     Attributes:
       group_size: samples per task.

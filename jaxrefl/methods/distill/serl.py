@@ -64,7 +64,7 @@ class SERL(PolicyGradient):
 
     def check(self, tasks: Sequence[Task]) -> None:
         if self.hindsight != "sibling":
-            needs.feedback(self, tasks)
+            needs.feedback(self, tasks, observations=self.hindsight != "outcome")
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
         episodes = [e for e in actor.attempt(tasks, self.group_size) if e.score is not None]

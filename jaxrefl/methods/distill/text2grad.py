@@ -25,10 +25,10 @@ class Text2Grad(PPO):
     penalty is over the whole vocabulary. The critic can first be fine-tuned on what a stronger
     annotator says of the policy's replies, and is frozen from then on.
 
-    Follows the authors' code, microsoft/Text2Grad, with its settings for summaries. Spans are
-    placed by the characters of the sampled tokens, not by fuzzy matching; those not found are
-    counted, and a reply whose critique cannot be read is not trained. Its scheme for code is
-    `unmarked=1` with the labels buggy (-1) and improvable (0).
+    Follows the authors' code, microsoft/Text2Grad, with its PPO settings for summaries and no
+    damping. Spans are placed by the characters of the sampled tokens, not by fuzzy matching. Those
+    not found are counted; if none is found the critique is unparsed, and the reply is not trained.
+    Its scheme for code is `unmarked=1` with the labels buggy (-1) and improvable (0).
 
     Attributes:
       judge: the critic that quotes spans, and the role that plays it.

@@ -28,7 +28,7 @@ def tests_passed(episode: Episode) -> float:
     """The sum of the feedback's parts, which for code are its tests; without parts, the score."""
     if episode.score is None:
         return math.nan
-    return float(np.nansum([*episode.feedback.parts.values()] or episode.score))
+    return float(np.nansum([*prompts.checklist(episode.feedback).values()] or episode.score))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

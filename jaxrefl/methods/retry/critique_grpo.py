@@ -31,6 +31,7 @@ class CritiqueGRPO(Injection):
       show: the context of a refinement.
     """
 
+    minibatches: int = 2
     loss: Loss = losses.ratio
     aggregate: Aggregation = losses.fixed_length
     entropy: float = 0.001

@@ -37,6 +37,7 @@ class HeRL(Injection):
       bonus: the share of a rewrite's gain, or loss, that its original gets.
     """
 
+    minibatches: int = 2
     injected_loss: Loss = losses.shaped_ratio
     shaping: float = 1.0
     context: prompts.Show | None = None

@@ -70,27 +70,25 @@ class LaMer(PolicyGradient):
     def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
         return actor.retry(actor.reflect(failures, show=self.ask), show=self.show)
 
-    def returns(self, episode: Episode, retry: Episode | None, later: float) -> np.ndarray:
-        """The return of each turn that `episode` sampled, given that at the start of its retry."""
-        rewards = [turn.feedback.score or 0.0 for turn in episode.turns[episode.pivot :]]
-        return discounted(rewards, self.turn_discount, self.episode_discount * later)
+    def returns(self, trial: Sequence[Episode]) -> Iterator[tuple[float, np.ndarray]]:
+        """From the last episode back: the return of the reflection before it, and of its turns."""
+        later = 0.0
+        for episode in reversed(trial):
+            turns = self.within(episode, self.episode_discount * later)
+            later = turns[0]
+            yield later, turns
 
-    def reflection_return(self, retry: Episode, later: float) -> float:
-        """The return of the reflection before `retry`, whose first turn has the return `later`."""
-        return later
+    def within(self, episode: Episode, after: float = 0.0) -> np.ndarray:
+        """The discounted return of each turn, with `after` added to the last reward."""
+        rewards = [turn.feedback.score or 0.0 for turn in episode.turns]
+        return discounted(rewards, self.turn_discount, after)
 
-    def _steps(self, trial: Sequence[Episode]) -> list[tuple[Episode, float, float]]:
+    def _steps(self, trial: Sequence[Episode]) -> Iterator[tuple[Episode, float, float]]:
         """Each turn and reflection of the scored episodes, with its reward and its return."""
-        steps: list[tuple[Episode, float, float]] = []
-        retry, later = None, 0.0
-        for episode in reversed([e for e in trial if e.score is not None]):
-            returns = self.returns(episode, retry, later)
-            retry, later = episode, float(returns[0]) if len(returns) else 0.0
-            steps[:0] = self._turns(episode, returns)
-            if episode.parent:
-                steps.insert(0, (episode.parent, 0.0, self.reflection_return(retry, later)))
-        return steps
-
-    def _turns(self, e: Episode, returns: np.ndarray) -> Iterator[tuple[Episode, float, float]]:
-        for t, value in enumerate(returns, e.pivot):
-            yield e.part(t, t + 1), (e.score or 0.0) - self.penalty * e.turns[t].malformed, value
+        scored = [e for e in trial if e.score is not None and len(e.turns) > e.pivot]
+        for e, (before, turns) in zip(scored, [*self.returns(scored)][::-1], strict=True):
+            if e.parent:
+                yield e.parent, 0.0, before
+            for t in range(e.pivot, len(e.turns)):
+                reward = (e.score or 0.0) - self.penalty * e.turns[t].malformed
+                yield e.part(t, t + 1), reward, turns[t]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from jaxrefl.acting import Actor, parsers, prompts
 from jaxrefl.acting.memory import Memory, Retrieval
 from jaxrefl.episodes import Episode, Row, Task, groups, scores
+from jaxrefl.errors import check_fields
 from jaxrefl.methods.credit import grouped, relative
 from jaxrefl.methods.policy_gradient import PolicyGradient
 
@@ -37,6 +38,8 @@ class LANPO(PolicyGradient):
 
     Attributes:
       guided: the chance that a group is guided, if the pool has anything for it.
+      capacity: the most attempts kept, and the most lessons. An attempt is shown only if it lasts
+        until its task comes round again, so give it the number of tasks.
       same_task: whether earlier attempts are shown.
       retrieval: how lessons are found. None shows none.
       review: added to the task; a template with {attempt}.
@@ -45,6 +48,7 @@ class LANPO(PolicyGradient):
     """
 
     guided: float = 0.5
+    capacity: int = 4096
     same_task: bool = True
     retrieval: Retrieval | None = _FROM_OTHER_TASKS
     review: str = "An earlier attempt, right or wrong:\n{attempt}\nCheck it, then answer."
@@ -54,11 +58,12 @@ class LANPO(PolicyGradient):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_groups()
+        check_fields(self, positive="capacity")
         prompts.check(self.review, "attempt", episode=False)
         prompts.check(self.hint, "lessons", episode=False)
 
     def init(self) -> Pool:
-        return Pool(Memory(), Memory())
+        return Pool(Memory(capacity=self.capacity), Memory(capacity=self.capacity))
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Pool) -> tuple[list[Row], Pool]:
         found = self.retrieval(state.lessons, tasks) if self.retrieval else [[] for _ in tasks]

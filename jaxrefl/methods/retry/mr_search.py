@@ -41,6 +41,7 @@ class MRSearch(PolicyGradient):
     """
 
     group_size: int = 5
+    minibatches: int = 2
     episodes: int = 3
     discount: float = 1.0
     show: prompts.Show = _RECONSIDER

@@ -1,7 +1,7 @@
 """PivoARL."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -46,9 +46,13 @@ class PivoARL(LaMer):
         actor.log(unparsed_reflections=[pivot is None for pivot in pivots])
         return actor.retry(reflections, show=self.show, pivot=[pivot or 0 for pivot in pivots])
 
-    def returns(self, episode: Episode, retry: Episode | None, later: float) -> np.ndarray:
-        kept = np.arange(episode.pivot, len(episode.turns)) < (retry.pivot if retry else 0)
-        return super().returns(episode, None, 0.0) + kept * self.episode_discount * later
-
-    def reflection_return(self, retry: Episode, later: float) -> float:
-        return later * retry.solved
+    def returns(self, trial: Sequence[Episode]) -> Iterator[tuple[float, np.ndarray]]:
+        inherited = np.zeros(0)  # By each of the turns that the next episode kept.
+        for episode in reversed(trial):
+            turns, pivot = self.within(episode), episode.pivot
+            turns[: len(inherited)] += inherited[: len(turns)]
+            yield turns[pivot] * episode.solved, turns
+            passed = np.full(pivot, self.episode_discount * turns[pivot])
+            if len(inherited) <= pivot:  # The next one went further back, so `passed` lacks it.
+                passed[: len(inherited)] += inherited
+            inherited = passed

@@ -19,8 +19,8 @@ _ASK = """\
 {contrast}Look back on this episode.
 {transcript}
 
-Name each subtask as done or missed, say whether the task was solved, and give one lesson for \
-similar tasks, in these tags:
+Put each subtask in a pair of done or missed tags of its own, say whether the task was solved, and \
+give one lesson for similar tasks:
 <done></done><missed></missed><verdict>solved or failed</verdict><advice></advice>"""
 _SIMILAR_AND_USEFUL = Retrieval(relevance=0.7, explore=1.0)
 
@@ -64,7 +64,7 @@ class RetroAgent(PolicyGradient):
     utility_rate: float = 0.05
     reflection: float = 1.0
     ask: str = _ASK
-    contrast: str = "For comparison, another episode on this task. {verdict}\n{transcript}\n\n"
+    contrast: str = "For comparison, another episode on this task:\n{transcript}\n\n"
     hint: str = "Lessons from similar tasks:\n{lessons}"
 
     def __post_init__(self) -> None:
@@ -129,4 +129,5 @@ def _verdict(reflection: Episode) -> str | None:
 
 def _progress(reflection: Episode) -> float:
     done, missed = (sum(map(bool, parsers.every(reflection.reply, t))) for t in ("done", "missed"))
-    return 1.0 if reflection.attempt.solved else done / max(done + missed, 1)
+    share = done / max(done + missed, 1) if _verdict(reflection) else 0.0
+    return 1.0 if reflection.attempt.solved else share

@@ -85,6 +85,7 @@ class SRPO(PolicyGradient):
         rewards = np.take(self.accuracy, cases) + [self._style(e.reply) for e in completions]
         rewards[np.isnan(scores(drafts) + scores(finals))] = np.nan
         actor.log(retries_that_helped=[case == 1 for case in cases if case < 2])
+        actor.log(retries_that_hurt=[case == 2 for case in cases if case >= 2])
         actor.log(unparsed_reflections=[not _has_form(e.reply) for e in completions])
         credit = relative(actor, rewards, groups(completions))
         return self.rows(actor, completions, credit, terms=self.fed("policy")), state
@@ -99,8 +100,12 @@ class SRPO(PolicyGradient):
         return [prompts.note(self.form)(chat(task.prompt)) for task in tasks]
 
     def _complete(self, actor: Actor, tasks: Sequence[Task], n: int) -> tuple[list, list]:
-        completions = actor.generate(self._prompts(tasks), n, about=tasks, role="completion")
-        return completions, actor.grade(completions, [_answers(e)[-1] for e in completions])
+        usual = actor.sampling
+        limit = max(usual.max_new_tokens, usual.max_reflection_tokens or 0)
+        asked, sampling = self._prompts(tasks), dataclasses.replace(usual, max_new_tokens=limit)
+        completions = actor.generate(asked, n, about=tasks, role="completion", sampling=sampling)
+        finals = [_answers(completion)[-1] for completion in completions]
+        return completions, actor.grade(completions, finals, role="attempt")
 
     def _style(self, text: str) -> float:
         first = text.find("<reflection>")

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,9 +15,15 @@ from jaxrefl.methods import tokens
 from jaxrefl.methods.baselines.ppo import PPO
 from jaxrefl.methods.credit import chains, relative
 from jaxrefl.training.terms import Loss, Term
+from jaxrefl.verifiers._extraction import stated
 
 _CLIP_HIGHER = functools.partial(losses.clipped, high=0.28)
 _AGAIN = prompts.FollowUp("Incorrect. Try again.\n\n{state}", keep=True)
+
+
+def final_answer(reply: str) -> str:
+    """What the reply boxes or announces as its answer, or else all of it."""
+    return stated(reply) or reply
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,6 +40,7 @@ class UFO(PPO):
       answers: the most in one conversation.
       decay: what a right answer is worth, per wrong one before it.
       repetition: the penalty, times the share of answers that were given before.
+      answer: picks from an episode's replies what is compared for that, case and spacing aside.
       penalty: for each malformed answer.
       keep: the share of groups that is trained.
       use_critic: if False, the advantage is GRPO's.
@@ -49,6 +56,7 @@ class UFO(PPO):
     answers: int = 5
     decay: float = 0.5
     repetition: float = 0.5
+    answer: Callable[[str], str] = final_answer
     penalty: float = 0.1
     keep: float = 0.25
     use_critic: bool = True
@@ -82,7 +90,7 @@ class UFO(PPO):
     def _reward(self, conversation: Sequence[Episode]) -> float:
         if conversation[-1].score is None:
             return math.nan
-        distinct = len({"".join(episode.replies.lower().split()) for episode in conversation})
+        distinct = len({"".join(self.answer(e.replies).lower().split()) for e in conversation})
         malformed = sum(any(turn.malformed for turn in e.turns) for e in conversation)
         success = conversation[-1].solved * self.decay ** (len(conversation) - 1)
         repeated = 1 - distinct / len(conversation)
