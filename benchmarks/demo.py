@@ -1,4 +1,7 @@
-"""`jaxrefl train` on three seeds, each from an empty compilation cache; then a second start."""
+"""`jaxrefl train` on three seeds, each from an empty compilation cache; then a second start.
+
+python benchmarks/demo.py [SEEDS]
+"""
 
 import os
 import pathlib
@@ -36,7 +39,7 @@ if __name__ == "__main__":
     print(f"{capped.machine()}\n\n| Seed | First update, s | All, s | Before | After |")
     print(f"|{'---|' * 5}")
     with tempfile.TemporaryDirectory() as home:
-        for seed in range(3):
+        for seed in range(int(sys.argv[1]) if sys.argv[1:] else 3):
             first, total = train(seed, f"{home}/run-{seed}", f"{home}/cache-{seed}")
             before, after = (
                 r["first_attempt"] for r in jaxrefl.Run(f"{home}/run-{seed}").evaluations

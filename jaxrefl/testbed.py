@@ -40,18 +40,16 @@ def experiment(method: Method | None = None, **changes: Any) -> Experiment:
     """The testbed's experiment for `method`, by default GRPO, with `changes` to its fields.
 
     The task is `tasks.interview` for the methods that are about turns, and else `tasks.describe`.
-    A step has 12 tasks; 4 for methods that sample far more than GRPO, and 48 for groups of one.
     Evaluation samples, as greedy replies would hide how often the model heeds its feedback.
     """
     method = adapt(method or methods.GRPO())
-    in_groups = getattr(method, "group_size", None) != 1
     usual = Experiment(
         model="testbed",
         tasks=tasks.interview() if isinstance(method, _IN_TURNS) else tasks.describe(),
         method=method,
         sampling=_SAMPLING,
         learning_rate=4e-4,
-        batch_size=4 if isinstance(method, _WORDY) else 12 if in_groups else 48,
+        batch_size=_batch_size(method),
         steps=40,
         optimizer=Optimizer(warmup_steps=8),  # Or Adam's first steps can wipe out a skill.
         evaluation=Evaluation(samples=4),
@@ -76,6 +74,14 @@ def by_animal(text: str) -> list[float]:
     return [float(animal in words) for animal in ANIMALS]
 
 
+def _batch_size(method: Method) -> int:
+    if isinstance(method, methods.FCP):
+        return 72  # It imitates all its samples, and with few of them drifts to a single reply.
+    if getattr(method, "group_size", None) == 1:
+        return 48
+    return 4 if isinstance(method, _WORDY) else 12
+
+
 def _rejection(episode: Episode) -> str:
     return "" if episode.solved else "Rejected."
 
@@ -87,7 +93,7 @@ _PROMPTS: dict[type, dict[str, Any]] = {
     methods.SRPO: {"warm_steps": 0},  # It knows the form, and a warm start would teach the answers.
     # Under clues, learning the wrong replies unlearns how to read. Under "Accepted" the model has
     # favourite replies, which it would teach itself. So here praise is silence.
-    methods.FCP: {"praise": "", "condition": "{feedback}", "received": _rejection},
+    methods.FCP: {"praise": "", "condition": "{feedback}", "received": _rejection, "epochs": 2},
     methods.ReflectR1: {"passages": 2},
     methods.LANPO: {
         "retrieval": Retrieval(own=False, embed=by_animal),

@@ -12,7 +12,7 @@ from jaxrefl import methods, models, prompts, tasks, testbed
 from jaxrefl.cli.recipe import Recipe
 from jaxrefl.methods.catalogue import CATALOGUE
 from jaxrefl.models.testbed import corpus, language
-from tests import common
+from tests import common, scripted
 from tests.methods.stage import FEEDBACK_METHODS
 
 pytestmark = pytest.mark.xdist_group("testbed")  # So that no worker waits for another's model.
@@ -86,6 +86,15 @@ def test_feedback_names_the_traits_in_other_words_and_held_out_tasks_are_new(mak
     for reply in task.answer.split() if task.env else [task.answer]:
         outcome = env.step(reply)
     assert outcome[1].score == 1
+
+
+def test_srpo_gives_no_credit_for_the_spelling_of_words():
+    form = "<answer>{}</answer><reflection>sky hat</reflection><answer>red cone rome</answer>"
+    model = models.load("testbed", common.ONE_DEVICE.build(), abstract=True)
+    replies = [form.format("yellow sphere delhi"), form.format("red cone rome")]
+    actor = scripted.actor(replies, models={"policy": model})
+    rows, _ = methods.SRPO(group_size=2, warm_steps=0).collect(actor, tasks.describe()[:1], None)
+    assert len(rows) == 2 and not any(row.arrays["advantage"].any() for row in rows)
 
 
 def test_a_users_own_prompt_is_kept_and_the_task_suits_the_method():

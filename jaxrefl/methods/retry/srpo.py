@@ -37,8 +37,8 @@ class SRPO(PolicyGradient):
     as long as its first part. Note that the rewards pay most for a wrong first answer.
 
     Follows the authors' reward code, SUSTechBruce/SRPO_MLLMs. This is the text form of a method for
-    images. Lengths are in characters, and the warm start's data is made as it goes. The first
-    attempt, in evaluation, is the completion's final answer.
+    images. The warm start's data is made as it goes. The first attempt, in evaluation, is the
+    completion's final answer.
 
     Attributes:
       warm_steps: supervised steps before GRPO. Give the role "coach" a stronger model.
@@ -82,7 +82,7 @@ class SRPO(PolicyGradient):
         completions, finals = self._complete(actor, tasks, self.group_size)
         drafts = actor.grade(completions, [_answers(e)[0] for e in completions], role="draft")
         cases = [2 * a.solved + b.solved for a, b in zip(drafts, finals, strict=True)]
-        rewards = np.take(self.accuracy, cases) + [self._style(e.reply) for e in completions]
+        rewards = np.take(self.accuracy, cases) + [self._style(actor, e) for e in completions]
         rewards[np.isnan(scores(drafts) + scores(finals))] = np.nan
         actor.log(retries_that_helped=[case == 1 for case in cases if case < 2])
         actor.log(retries_that_hurt=[case == 2 for case in cases if case >= 2])
@@ -107,10 +107,14 @@ class SRPO(PolicyGradient):
         finals = [_answers(completion)[-1] for completion in completions]
         return completions, actor.grade(completions, finals, role="attempt")
 
-    def _style(self, text: str) -> float:
-        first = text.find("<reflection>")
-        fit = math.exp(-(((len(text) - 2 * first) / (0.5 * first)) ** 2)) if first > 0 else 0.0
-        return self.form_reward * _has_form(text) + self.length_reward * fit
+    def _style(self, actor: Actor, completion: Episode) -> float:
+        """Lengths are in tokens. In characters, a group with no right answer learns long words."""
+        fit, form = 0.0, actor.models["policy"].chat
+        for turn in completion.turns:
+            ids = turn.tokens if turn.truncated else turn.tokens[:-1]
+            if first := form.covering(ids, 0, turn.message.content.find("<reflection>")).stop:
+                fit = math.exp(-(((len(ids) - 2 * first) / (0.5 * first)) ** 2))
+        return self.form_reward * _has_form(completion.reply) + self.length_reward * fit
 
 
 def _answers(completion: Episode) -> list[str]:
