@@ -45,6 +45,20 @@ def test_the_methods_page(tmp_path):
     assert metrics["fixed"] == 1 and metrics["grad_norm"] > 0
 
 
+def test_the_testbed_pages_tables_are_the_stored_results():
+    script = runpy.run_path(str(ROOT / "experiments/on_the_testbed.py"))
+    page, results = (
+        (ROOT / "docs/testbed.md").read_text(),
+        json.loads(script["RESULTS"].read_text()),
+    )
+    assert all(
+        row in page for some in results.values() for row in script["table"](some).split("\n")
+    )
+    listed = {name for some in script["experiments"]().values() for name in some}
+    assert listed == {record["name"] for some in results.values() for record in some}
+    assert all(f"| `{name}` |" in (ROOT / "docs/methods.md").read_text() for name in listed)
+
+
 def test_the_notebook():
     cells = json.loads((ROOT / "notebooks/first_run.ipynb").read_text())["cells"]
     names = {}
