@@ -80,14 +80,18 @@ def main(names):
         if wanted:
             chosen, title = {name: every[name] for name in wanted}, f"{task}, {budget} tokens"
             comparison = jaxrefl.compare(chosen, f"{OUT}/{task}", seeds=3, budget=budget)
-            results[title] = [
+            records = [
                 r | {"mechanism": mechanism(comparison.runs[r["name"]], budget)}
                 for r in comparison.results()
             ]
+            results[title] = json.loads(json.dumps(records), parse_float=_rounded)
             print(f"\n{title}\n\n{table(results[title])}")
     if not names:
-        rounded = json.loads(json.dumps(results), parse_float=lambda x: round(float(x), 4))
-        RESULTS.write_text(json.dumps(rounded, indent=1) + "\n")
+        RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+
+
+def _rounded(number):
+    return round(float(number), 4)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,9 @@ class Runner:
             raise unknown("model role", role, self.models)
         return self.models[role]
 
-    def score(self, rows: Sequence[Row], name: str, role: str, teacher: str) -> list[np.ndarray]:
+    def score(
+        self, rows: Sequence[Row], name: str, role: str, teacher: str = "teacher"
+    ) -> list[np.ndarray]:
         """See `Actor.score`."""
         if name not in _SCORES:
             raise unknown("score", name, _SCORES)
