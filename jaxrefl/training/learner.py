@@ -66,9 +66,11 @@ class Learner:
         terms = self.terms if terms is None else terms
         rows = self.prepare(rows, terms, old=epochs * minibatches > 1)
         rng = np.random.default_rng(random_key(self.seed, "minibatches", self.step))
+        version = self.version
         for _ in range(epochs):
             for some in _minibatches(rows, minibatches, rng):
-                self.apply(self.gradients(some, terms))
+                moved = self.version != version
+                self.apply(self.gradients([*map(_without_gap, some)] if moved else some, terms))
 
     def prepare(
         self, rows: Sequence[Row], terms: Sequence[Term] | None = None, *, old: bool = True
@@ -203,6 +205,13 @@ def _check_agreement(rows: Sequence[Row]) -> None:
             "The hosts made different rows from the same episodes. A method must draw from "
             "actor.rng, and must not depend on a clock, a local file or the order of a set.",
         )
+
+
+def _without_gap(row: Row) -> Row:
+    """Once the weights have moved, only `old_logp` tells how far off the sampler was."""
+    if any(name.startswith("old_logp") for name in row.arrays):
+        return row
+    return row.with_arrays(sampler_logp=math.nan)
 
 
 def _of(metric: str, role: str) -> str:
