@@ -50,7 +50,9 @@ def small(name):
     few = jaxrefl.Evaluation(limit=4)
     sampling = dataclasses.replace(e.sampling, slots=16)
     changes = {"sampling": sampling, "evaluation": few, "mesh": common.ONE_DEVICE}
-    return dataclasses.replace(e, batch_size=6, steps=3, **changes)
+    if name == "lanpo":  # So that reading a lesson in three steps is no matter of luck.
+        changes |= {"method": dataclasses.replace(e.method, guided=1.0), "batch_size": 16}
+    return dataclasses.replace(e, **{"batch_size": 6, "steps": 3} | changes)
 
 
 def test_the_tokenizer_keeps_the_words_that_it_knows_and_reads_no_control_token():
