@@ -106,6 +106,12 @@ def test_a_users_own_prompt_is_kept_and_the_task_suits_the_method():
     assert [e.task_set.name for e in built] == ["interview", "describe", "describe"]
 
 
+@pytest.mark.parametrize("model", ["testbed", "tiny"])
+def test_an_empty_task_name_is_refused_and_not_taken_for_the_default(model):
+    with pytest.raises(jaxrefl.UserError, match="Unknown task ''"):
+        Recipe(model=model, task="").build()
+
+
 def test_a_files_method_gets_the_prompts_and_its_foreign_tasks_a_warning(tmp_path, caplog):
     code = "e = Experiment(model='tiny', tasks=tasks.countdown(size=9), method=methods.ERL())"
     (tmp_path / "own.py").write_text(f"from jaxrefl import Experiment, methods, tasks\n{code}")

@@ -83,7 +83,8 @@ class Recipe:
             require(
                 self.task or not self.file, "--set tasks... needs --task, when a file is given."
             )
-            given["tasks"] = _tasks(self.task or base.task_set.name, task_options)
+            name = base.task_set.name if self.task is None else self.task
+            given["tasks"] = _tasks(name, task_options)
         base = dataclasses.replace(base, **{k: v for k, v in given.items() if v is not None})
         if base.model == "testbed" and base.task_set.name not in ("describe", "interview"):
             _log.warning("The testbed knows only the words of the tasks describe and interview.")
