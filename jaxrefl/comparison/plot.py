@@ -21,9 +21,13 @@ def draw(curves: Mapping[str, Sequence[Curve]], budget: int) -> Figure:
     limits = {seeds[0][-1]["k"] for seeds in curves.values()}
     for panel, (measure, title) in zip(panels, _TITLES.items(), strict=True):
         for number, seeds in enumerate(curves.values()):
+            colour, dash = colormaps["tab10"](number % 10), _DASHES[number // 10 % len(_DASHES)]
+            if measure == "within_k" and seeds[0][0]["k"] != seeds[0][-1]["k"]:
+                ends = [seed[-1][measure] for seed in seeds]  # Nothing before them was retried.
+                panel.plot([budget] * len(ends), ends, "o", color=colour, clip_on=False)
+                continue
             points = [[(point["tokens"], point[measure]) for point in seed] for seed in seeds]
             values = np.array([np.interp(tokens, *np.transpose(seed)) for seed in points])
-            colour, dash = colormaps["tab10"](number % 10), _DASHES[number // 10 % len(_DASHES)]
             panel.plot(tokens, values.mean(axis=0), dash, color=colour)
             low, high = values.min(axis=0), values.max(axis=0)
             panel.fill_between(tokens, low, high, color=colour, alpha=0.12, linewidth=0)

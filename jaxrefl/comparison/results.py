@@ -30,7 +30,10 @@ class Comparison:
     budget: int
 
     def results(self) -> list[dict[str, Any]]:
-        """A record for each experiment. Each measure has its "before", "seeds" and "interval"."""
+        """A record for each experiment. Each measure has its "before", "seeds" and "interval".
+
+        "within_k_before" is None if retries were evaluated only at the end.
+        """
         records = []
         for name, runs in self.runs.items():
             curves = [curve(run, self.budget) for run in runs]
@@ -42,6 +45,8 @@ class Comparison:
                 record[f"{measure}_before"] = _mean(first, measure)
                 record[f"{measure}_seeds"] = values = [point[measure] for point in last]
                 record[f"{measure}_interval"] = _interval(values, last[0]["tasks"])
+            if first[0]["k"] != record["k"]:
+                record["within_k_before"] = None
             records.append(record)
         return records
 
@@ -86,8 +91,8 @@ def curve(run: Run, budget: int) -> list[dict[str, Any]]:
     results = run.evaluations
     own = [r for r in results if r["set"] == results[0]["set"] and r["step"] <= last]
     require(
-        own and own[-1]["step"] == last,
-        f"The run in {run.path} was not evaluated at step {last}, where it reached {budget:,} "
+        own and own[-1]["step"] == last and own[-1]["k"] == max(r["k"] for r in results),
+        f"The run in {run.path} was not evaluated in full at step {last}, where it reached {budget:,} "
         f"tokens. Compare at a budget of {spent[-1]:,} or more, or in another folder.",
     )
     return [{**r, "tokens": spent[r["step"]], "seconds": seconds[r["step"]]} for r in own]
@@ -107,5 +112,6 @@ def _interval(values: Sequence[float], tasks: int) -> list[float]:
 
 
 def _change(record: Mapping[str, Any], measure: str) -> str:
-    numbers = (record[f"{measure}_before"], record[measure], *record[f"{measure}_interval"])
-    return "{:.0f} -> {:.0f} ({:.0f} to {:.0f})".format(*(100 * x for x in numbers))
+    before, numbers = record[f"{measure}_before"], (record[measure], *record[f"{measure}_interval"])
+    after = "{:.0f} ({:.0f} to {:.0f})".format(*(100 * x for x in numbers))
+    return after if before is None else f"{100 * before:.0f} -> {after}"

@@ -109,7 +109,7 @@ def _check(name: str, e: Experiment, paths: Mapping[int, epath.Path]) -> None:
         if History.of(path, config).held_out:
             stored = hosts.on_first(lambda path=path: Run(path).config, "read a run")  # type: ignore[misc]
             old, new = (c["experiment"]["evaluation"] for c in (stored, config))
-            for change in differences(old, new, ("every", "every_tokens")):
+            for change in differences(old, new, ("every", "every_tokens", "at_tokens")):
                 raise UserError(
                     f"{path} was measured in another way, in evaluation.{change}. Undo the change, "
                     "or compare in another folder."
@@ -128,7 +128,7 @@ def _spent(path: epath.Path, steps: int) -> int:
 def _with_points(e: Experiment) -> Experiment:
     """`e` with evaluations for the plot."""
     evaluation = e.evaluation
-    if not (evaluation.every or evaluation.every_tokens):
+    if not (evaluation.every or evaluation.every_tokens or evaluation.at_tokens):
         every = "every_tokens" if e.token_budget else "every"
         pace: dict[str, Any] = {every: -(-(e.token_budget or e.steps) // _POINTS)}
         evaluation = dataclasses.replace(evaluation, **pace)

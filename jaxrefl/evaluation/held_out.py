@@ -23,23 +23,28 @@ class Evaluation:
     Attributes:
       every: steps between evaluations. There is always one before the first and after the last.
       every_tokens: the same in sampled tokens.
+      at_tokens: further evaluations, after the steps that reach these totals of sampled tokens.
       sampling: by default the training settings, and greedy if `samples` is 1.
       samples: first attempts per task. Their mean success is avg@n, and they give pass@k.
       attempts: the K of success within K attempts. A failure is retried as the method would.
+      retry_only_at_end: whether the evaluations before the last make first attempts only.
       limit: the most tasks taken from each set. 0 turns evaluation off.
       sets: further task sets by name, beside the held-out part of the experiment's tasks.
     """
 
     every: int | None = None
     every_tokens: int | None = None
+    at_tokens: tuple[int, ...] = ()
     sampling: Sampling | None = None
     samples: int = 1
     attempts: int = 2
+    retry_only_at_end: bool = False
     limit: int | None = None
     sets: Mapping[str, Sequence[Task]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_fields(self, positive="every every_tokens samples attempts", non_negative="limit")
+        require(min(self.at_tokens, default=1) > 0, "Evaluation.at_tokens must all be above 0.")
         require("held_out" not in self.sets, "The set name 'held_out' is taken. Choose another.")
 
     def task_sets(self, held_out: Sequence[Task]) -> dict[str, Sequence[Task]]:
@@ -47,6 +52,12 @@ class Evaluation:
         every = {"held_out": held_out, **self.sets}
         cut = {name: tasks[: self.limit] for name, tasks in every.items()}
         return {name: tasks for name, tasks in cut.items() if tasks}
+
+    def is_due(self, before: int, after: int) -> bool:
+        """Whether a step that takes the sampled tokens from `before` to `after` is evaluated."""
+        pace = self.every_tokens
+        crossed = bool(pace and after // pace > before // pace)
+        return crossed or any(before < total <= after for total in self.at_tokens)
 
     def settings(self, training: Sampling) -> Sampling:
         greedy = dataclasses.replace(training, temperature=0.0)

@@ -23,6 +23,8 @@ def of(run: Run) -> dict[str, Any]:
     metrics = run.metrics
     places, tokens, seconds = {0: (0, 0.0, 0.0)}, 0.0, 0.0
     points = collections.defaultdict(list)
+    if any(line.get("k") != 1 for line in evaluations):  # Then only retried ones are within K.
+        evaluations = [_without_within_k(e) if e.get("k") == 1 else e for e in evaluations]
     for line in metrics:
         tokens += _number(line, "sampled_tokens") or 0
         seconds += _number(line, "seconds") or 0
@@ -43,6 +45,10 @@ def of(run: Run) -> dict[str, Any]:
         ],
         "totals": {"step": max(places), "tokens": tokens, "seconds": seconds},
     }
+
+
+def _without_within_k(line: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in line.items() if name != "within_k"}
 
 
 def _number(line: Mapping[str, Any], name: str) -> float | None:

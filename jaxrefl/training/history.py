@@ -73,11 +73,13 @@ class History:
 
     def lacks_evaluation(self, e: Experiment, step: int) -> bool:
         due = step == 0 or self.is_last(e, step) or _is_multiple(step, e.evaluation.every)
-        if not due and (tokens := e.evaluation.every_tokens):
-            due = self.spent[step] // tokens > self.spent[step - 1] // tokens
+        due = due or e.evaluation.is_due(self.spent[step - 1], self.spent[step])
         return (
             due and step not in self.held_out and bool(e.evaluation.task_sets(e.task_set.held_out))
         )
+
+    def evaluates_retries(self, e: Experiment, step: int) -> bool:
+        return not e.evaluation.retry_only_at_end or self.is_last(e, step)
 
     def note(self, results: Sequence[Mapping[str, Any]]) -> None:
         for result in results:

@@ -143,8 +143,9 @@ class _Loop:
         """If one is due. One that a signal cuts short is still due when the run resumes."""
         if self.history.lacks_evaluation(self.experiment, self.trainer.steps):
             self.progress.doing(f"evaluating after step {self.trainer.steps}")
+            retries = self.history.evaluates_retries(self.experiment, self.trainer.steps)
             with self.stop.abandoning(lambda: True):
-                results = self.trainer.evaluate()
+                results = self.trainer.evaluate(retries=retries)
             self.writer.add_evaluations(results)
             self.history.note(results)
             for result in results:

@@ -155,15 +155,16 @@ class Trainer:
             kept = {**held.roles, **{name: whole.roles[name] for name in sorted(wanted)}}
             self._load(dataclasses.replace(held, roles=kept, infos={**whole.infos, **held.infos}))
 
-    def evaluate(self) -> list[dict[str, Any]]:
-        """Tries each held-out set. Returns a line of eval.jsonl for each."""
+    def evaluate(self, *, retries: bool = True) -> list[dict[str, Any]]:
+        """Tries each held-out set, with or without `retries`. Returns a line of eval.jsonl each."""
         e, results = self.experiment, []
+        evaluation = e.evaluation if retries else dataclasses.replace(e.evaluation, attempts=1)
         for name, tasks in e.evaluation.task_sets(e.task_set.held_out).items():
             actor = self.actor(f"evaluate {name}")
             actor.step, actor.sampling = self.steps, e.evaluation.settings(e.sampling)
             actor.shaping = None
             try:
-                result = e.method.evaluate(actor, tasks, e.evaluation, self.state)
+                result = e.method.evaluate(actor, tasks, evaluation, self.state)
             finally:  # So that no later step depends on whether there was an evaluation.
                 self.learner.make_room()
             results.append({"step": self.steps, "set": name, **result, **actor.counts})

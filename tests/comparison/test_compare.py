@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import jaxrefl
 from jaxrefl import UserError, cli, methods
 from jaxrefl.comparison import grid, results
+from jaxrefl.report import _curves
 from tests import common
 
 GRPO = common.experiment()
@@ -119,3 +120,23 @@ def test_an_interval_is_students_over_seeds_or_else_wilsons_over_tasks():
     half = 4.3027 * 0.1 / np.sqrt(3)
     assert results._interval([0.4, 0.5, 0.6], 100) == pytest.approx([0.5 - half, 0.5 + half], 1e-3)
     assert results._interval([1.0, 1.0], 50) == pytest.approx([100 / (100 + 1.96**2), 1], 1e-3)
+
+
+def test_retries_can_wait_for_the_end_of_a_run_that_is_evaluated_at_given_tokens(tmp_path):
+    evaluation = jaxrefl.Evaluation(at_tokens=(1, 100), attempts=3, retry_only_at_end=True)
+    e = dataclasses.replace(GRPO, evaluation=evaluation)
+    comparison = jaxrefl.compare(e, tmp_path, seeds=1, budget=200, quiet=True)
+    ((run,),) = comparison.runs.values()
+    second, last = (next(i for i, x in enumerate(run.spent) if x >= n) for n in (100, 200))
+    assert 2 < second < last - 1
+    assert [(r["step"], r["k"]) for r in run.evaluations] == [(0, 1), (1, 1), (second, 1), (last, 3)]
+    assert comparison.results()[0]["within_k_before"] is None
+    assert comparison.table().count("->") == 1
+    (dot,) = comparison.plot().axes[1].get_lines()
+    assert list(dot.get_ydata()) == [run.evaluations[-1]["within_k"]]
+    (within,) = (c for c in _curves.of(run)["curves"] if c["name"] == "within_k")
+    assert within["step"] == [last]
+    with pytest.raises(UserError, match="not evaluated in full"):
+        jaxrefl.compare(e, tmp_path, seeds=1, budget=100, quiet=True)
+    with pytest.raises(UserError, match="above 0"):
+        jaxrefl.Evaluation(at_tokens=(5, 0))
