@@ -1,0 +1,80 @@
+"""Does learning from feedback beat learning from reward alone? The study of docs/real-model.md.
+
+    python experiments/real_model.py [PART ...]
+
+It runs whatever results/real_model/ lacks, of all parts or of those named: search, sql, api, trl and
+control. Start one process for each core and they share the work. A stopped run resumes. With
+--page it only writes the page's tables and plot from the stored results.
+"""
+
+import contextlib
+import gc
+import itertools
+import pathlib
+import sys
+
+import filelock
+from study import design, records, warm_start
+
+import jaxrefl
+
+OUT = pathlib.Path("runs/real-model")
+WARM = OUT / "warm-model"
+PARTS = ("search", "sql", "api", "trl", "control")
+
+
+def jobs(part):
+    """The task, name, method, learning rate and seed of each run whose settings are known by now."""
+    if part == "search":
+        return [("search", m, m, rate, 0) for m in design.METHODS for rate in design.RATES]
+    rates = design.best_rates(records.stored("search"))
+    if part == "trl":
+        chosen = [("sql", "trl", "grpo")]
+    elif part == "control":
+        best = design.best_method({task: records.stored(task) for task in design.TASKS})
+        chosen = [(task, "control", best) for task in design.TASKS]
+    else:
+        chosen = [(part, method, method) for method in design.METHODS]
+    ready = [(*run, rates[run[2]]) for run in chosen if run[2] in rates]
+    return [(*run, seed) for seed, run in itertools.product(design.SEEDS, ready)]
+
+
+def train(task, name, method, rate, seed):
+    e = design.experiment(WARM, task, method, rate, seed, control=name == "control")
+    if name == "trl":
+        from study import trl_grpo
+
+        return trl_grpo.train(e)
+    run = jaxrefl.train(e, OUT / task / f"{name}-{rate:g}-{seed}")
+    return records.of_run(run, e.task_set.train)
+
+
+def take(task, name, method, rate, seed):
+    """Runs the job, unless it is done or another process has it."""
+    key = {"name": name, "method": method, "rate": rate, "seed": seed}
+    lock = filelock.FileLock(OUT / f"{task}-{name}-{rate:g}-{seed}.lock", blocking=False)
+    with contextlib.suppress(filelock.Timeout), lock:
+        if not any(key.items() <= record.items() for record in records.stored(task)):
+            with filelock.FileLock(OUT / "warm.lock"):
+                if not WARM.exists():
+                    lessons = warm_start.experiment(design.MODEL)
+                    jaxrefl.export(jaxrefl.train(lessons, OUT / "warm-start"), WARM)
+            print(task, key, flush=True)
+            records.store(task, key | train(task, name, method, rate, seed), OUT / "results.lock")
+            gc.collect()
+
+
+def main(arguments):
+    if arguments == ["--page"]:
+        from study import page
+
+        return page.write()
+    if unknown := set(arguments) - set(PARTS):
+        sys.exit(f"There is no part {min(unknown)!r}. The parts are {', '.join(PARTS)}.")
+    for part in arguments or PARTS:
+        for job in jobs(part):
+            take(*job)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

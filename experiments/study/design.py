@@ -1,0 +1,108 @@
+"""What is trained, on what, and for how long."""
+
+import dataclasses
+import random
+import statistics
+
+import jaxrefl
+from jaxrefl import methods, tasks
+from study import sql
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BUDGET = 12_000
+TASKS = ("sql", "api")
+SEEDS = (0, 1, 2)
+RATES = (1e-5, 3e-5, 1e-4)
+GROUP, BATCH, NEW_TOKENS = 4, 4, 20
+METHODS = {
+    "grpo": methods.GRPO,
+    "rltf": methods.RLTF,
+    "erl": methods.ERL,
+    "critique-grpo": methods.CritiqueGRPO,
+    "sdpo": methods.SDPO,
+}
+ORDERS = sql.Table(
+    "orders",
+    {"price": "val", "weight": "aux", "tax": "tax", "postage": "ext", "tip": "tip", "delay": "num"},
+)
+HOMES = sql.Table(
+    "homes",
+    {"cost": "ref", "floor": "floor", "noise": "var", "heat": "tmp", "rain": "opt", "year": "year"},
+)
+
+
+def task_set(name):
+    """Results are reported on "api" and "sql". Learning rates are chosen on "search"."""
+    if name == "api":
+        return tasks.function_calling(level=2, held_out=200, feedback="hint")
+    return ORDERS.task_set() if name == "sql" else HOMES.task_set(held_out=100)
+
+
+def experiment(model, task, method, rate, seed, *, control=False):
+    budget = BUDGET // 2 if task == "search" else BUDGET
+    evaluation = jaxrefl.Evaluation(attempts=1)
+    if task != "search":
+        points = tuple(budget // part for part in (16, 8, 4, 2))
+        evaluation = jaxrefl.Evaluation(at_tokens=points, attempts=3, retry_only_at_end=True)
+    return jaxrefl.Experiment(
+        model=model,
+        tasks=with_foreign_feedback(task_set(task)) if control else task_set(task),
+        method=METHODS[method](group_size=GROUP),
+        sampling=jaxrefl.Sampling(max_new_tokens=NEW_TOKENS, max_reflection_tokens=32),
+        learning_rate=rate,
+        batch_size=BATCH,
+        steps=budget,
+        token_budget=budget,
+        seed=seed,
+        evaluation=evaluation,
+    )
+
+
+def best_rates(search):
+    """For each method whose search is complete. A tie goes to the higher reward in training."""
+    rates = {}
+    for method in METHODS:
+        runs = [r for r in search if r["method"] == method]
+        if {r["rate"] for r in runs} >= set(RATES):
+            best = max(runs, key=lambda r: (r["first_attempt"][-1], statistics.mean(r["reward"])))
+            rates[method] = best["rate"]
+    return rates
+
+
+def best_method(results):
+    """The feedback method with the most success over its evaluations, once all have run."""
+    every = [r for task in TASKS for r in results[task]]
+    runs = {m: [r for r in every if r["name"] == m] for m in METHODS if m != "grpo"}
+    if any(len(some) < len(TASKS) * len(SEEDS) for some in runs.values()):
+        return None
+    return max(runs, key=lambda m: sum(statistics.mean(r["first_attempt"]) for r in runs[m]))
+
+
+def with_foreign_feedback(given):
+    """Training replies keep their scores, and are told what another task says of its own failure.
+
+    The other task has no function or quantity in common, or its hint would often be the right one.
+    """
+    rng, train = random.Random(0), []
+    for task in given.train:
+        other = rng.choice(given.train)
+        while _subject(other) & _subject(task):
+            other = rng.choice(given.train)
+        train.append(dataclasses.replace(task, verifier=_Foreign(task.verifier, other)))
+    return dataclasses.replace(given, train=train)
+
+
+def _subject(task):
+    return set(task.metadata.get("subject") or [task.metadata["hint"]])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Foreign:
+    own: object
+    other: jaxrefl.Task
+
+    def __call__(self, reply, task):
+        feedback = self.own(reply, task)
+        if feedback.score == 1:
+            return feedback
+        return dataclasses.replace(self.other.verifier(reply, self.other), score=feedback.score)

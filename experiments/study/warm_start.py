@@ -1,0 +1,119 @@
+"""Teaches the model to act on feedback in the form that each method shows it.
+
+Every lesson has an API or a table of its own, drawn at random, so there is nothing to remember but
+how to read a hint. No function, request, table or quantity of the reported tasks is in them.
+"""
+
+import dataclasses
+import random
+
+import jaxrefl
+from jaxrefl import Message, methods, prompts, tasks
+from study import sql
+
+# A request, and plausible names for its function, its number and its word; then the words.
+_REQUESTS = [
+    ("Keep {n} seats at the {w}.", "hold reserve seat", "seats count", "venue at", "opera arena"),
+    ("Heat the {w} to {n} degrees.", "heat warm set", "degrees level", "place zone", "pool sauna"),
+    ("Print {n} copies of the {w}.", "print copy run", "copies amount", "file doc", "memo report"),
+    ("Add {n} grams of {w}.", "add weigh mix", "grams weight", "item food", "salt sugar rice"),
+    ("Call {w} on line {n}.", "call dial ring", "line number", "name who", "Omar Lena Ravi"),
+    ("Move the {w} up {n} steps.", "move lift shift", "steps by", "thing part", "arm desk lamp"),
+    ("Is flight {n} to {w} late?", "status check find", "flight id", "city dest", "Oslo Lima Rome"),
+    ("Give {w} {n} points.", "award give score", "points value", "player user", "Ivo Mei Tariq"),
+    ("Play song {n} by {w}.", "play start queue", "song index", "artist by", "Adele Prince Bach"),
+    ("Lock door {n} of the {w}.", "lock close secure", "door code", "site area", "barn lab hotel"),
+    ("Buy {n} shares of {w}.", "buy trade invest", "shares units", "stock firm", "Nova Orion Zen"),
+    ("Water the {w} for {n} seconds.", "water spray", "seconds time", "plant bed", "roses lawn"),
+    ("When does bus {n} reach {w}?", "arrival eta ask", "bus route", "stop town", "Bath York Ely"),
+    ("Dim the {w} to {n} percent.", "dim fade light", "percent level", "device target", "screen"),
+    ("Archive ticket {n} as {w}.", "archive store tag", "ticket case", "state kind", "done spam"),
+    ("Rent a {w} for {n} days.", "rent hire lease", "days length", "vehicle type", "van bike boat"),
+]  # fmt: skip
+_QUANTITIES = """age height speed salary rent depth volume rating length width income budget mileage
+    score rank area voltage pressure humidity dose bonus fee distance duration size mass power
+    profit grade level""".split()  # noqa: SIM905
+_TABLES = ("cars", "staff", "rooms", "trips", "pets", "farms", "games", "ships", "films", "parts")
+CRYPTIC = ("val", "num", "aux", "ext", "ref", "misc", "stat", "tmp", "var", "col", "rec", "opt")
+_FORMS = ("retry", "critique", "reflection", "teacher", "solution")
+
+
+def lessons(size):
+    rng = random.Random(0)
+    call = tasks.function_calling(level=2, size=1, feedback="hint").train[0]
+    drawn = [_query(rng) if i % 2 else _call(rng, call) for i in range(size)]
+    return [
+        dataclasses.replace(t, id=f"lesson/{i}", metadata={**t.metadata, "form": _FORMS[i % 5]})
+        for i, t in enumerate(drawn)
+    ]
+
+
+def _call(rng, like):
+    request, *names, words = rng.choice(_REQUESTS)
+    n, w = rng.randrange(10, 300), rng.choice(words.split())
+    others = rng.choice(_REQUESTS)[1:4]  # A quarter of the names are unrelated, and must be read.
+    right = [rng.choice(rng.choice([a, a, a, b]).split()) for a, b in zip(names, others, strict=True)]
+    guess = [rng.choice(some.split()) for some in names]
+    if guess == right or right[1] == right[2]:
+        return _call(rng, like)
+    answer, wrong = (f'{f}({a}={n}, {b}="{w}")' for f, a, b in (right, guess))
+    metadata = {"hint": "Call {} with {} and {}.".format(*right), "wrong": wrong, "example": ()}
+    prompt = (like.prompt[0], Message("user", request.format(n=n, w=w)))
+    return dataclasses.replace(like, prompt=prompt, answer=answer, metadata=metadata)
+
+
+def _query(rng):
+    quantities = rng.sample(_QUANTITIES, 6)
+    columns = list(zip(quantities, [*quantities[:2], *rng.sample(CRYPTIC, 4)], strict=True))
+    table = sql.Table(rng.choice(_TABLES), dict(rng.sample(columns, 6)))
+    guessed = [*quantities[:2], *rng.sample([column for _, column in columns[2:]], 4)]
+    guess = sql.Table(table.name, dict(zip(quantities, guessed, strict=True)))
+    question = rng.choice(table.questions())
+    task, wrong = table.task("", *question), guess.task("", *question).answer
+    if wrong == task.answer:
+        wrong = wrong.replace(table.name, table.name[:-1])
+    return dataclasses.replace(task, metadata={**task.metadata, "wrong": wrong})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Lessons(methods.SFT):
+    """The right reply to each task, alone and after a wrong one's feedback in one of the forms."""
+
+    def collect(self, actor, tasks, state):
+        wrong = [task.metadata["wrong"] for task in tasks]
+        failures = actor.grade(actor.write(tasks, wrong), wrong)
+        pairs = [(task.prompt, task.answer) for task in tasks]
+        for failure, other in zip(failures, [*tasks[1:], tasks[0]], strict=True):
+            pairs += _taught(failure, other)
+        return actor.rows(actor.write(*zip(*pairs, strict=True))), state
+
+
+def _taught(failure, other):
+    """Contexts and their replies. `other` supplies the unrelated advice that ERL may remember."""
+    task, sdpo = failure.task, methods.SDPO()
+    form, (system, question) = task.metadata["form"], task.prompt
+    if form == "reflection":
+        hint = task.metadata["hint"]
+        memory = other.metadata["hint"] if len(hint) % 2 else system.content
+        asked = prompts.fill(methods.ERL().ask, failure, memory=memory)
+        advised = (Message("system", hint), question)
+        return [([asked], f"<prompt>{hint}</prompt>"), (advised, task.answer)]
+    solved = prompts.fill(sdpo.with_solution, failure, solution=task.answer)
+    show = {
+        "retry": methods.RLTF().show,
+        "critique": methods.CritiqueGRPO().show,
+        "teacher": prompts.Hint(sdpo.with_feedback),
+        "solution": prompts.hints({failure: solved}),
+    }[form]
+    return [(show(failure, task.prompt), task.answer)]
+
+
+def experiment(model, steps=50):
+    return jaxrefl.Experiment(
+        model=model,
+        tasks=lessons(8 * steps),
+        method=Lessons(),
+        learning_rate=2e-4,
+        optimizer=jaxrefl.Optimizer(warmup_steps=3, decay="linear"),
+        steps=steps,
+    )
