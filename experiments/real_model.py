@@ -2,7 +2,7 @@
 
     python experiments/real_model.py [PART ...]
 
-It runs whatever results/real_model/ lacks, of all parts or of those named: search, sql, api, trl and
+It runs whatever results/real_model/ lacks, of all parts or those named: search, sql, api, trl and
 control. Start one process for each core and they share the work. A stopped run resumes. With
 --page it only writes the page's tables and plot from the stored results.
 """
@@ -11,6 +11,7 @@ import contextlib
 import gc
 import itertools
 import pathlib
+import shutil
 import sys
 
 import filelock
@@ -24,7 +25,7 @@ PARTS = ("search", "sql", "api", "trl", "control")
 
 
 def jobs(part):
-    """The task, name, method, learning rate and seed of each run whose settings are known by now."""
+    """The task, name, method, learning rate and seed of each run whose settings are known."""
     if part == "search":
         return [("search", m, m, rate, 0) for m in design.METHODS for rate in design.RATES]
     rates = design.best_rates(records.stored("search"))
@@ -49,6 +50,11 @@ def train(task, name, method, rate, seed):
     return records.of_run(run, e.task_set.train)
 
 
+def free(task, name, rate, seed):
+    """The checkpoints of all runs would take 80 GB. Episodes and metrics stay."""
+    shutil.rmtree(OUT / task / f"{name}-{rate:g}-{seed}" / "checkpoints", ignore_errors=True)
+
+
 def take(task, name, method, rate, seed):
     """Runs the job, unless it is done or another process has it."""
     key = {"name": name, "method": method, "rate": rate, "seed": seed}
@@ -61,6 +67,7 @@ def take(task, name, method, rate, seed):
                     jaxrefl.export(jaxrefl.train(lessons, OUT / "warm-start"), WARM)
             print(task, key, flush=True)
             records.store(task, key | train(task, name, method, rate, seed), OUT / "results.lock")
+            free(task, name, rate, seed)
             gc.collect()
 
 

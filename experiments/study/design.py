@@ -9,7 +9,7 @@ from jaxrefl import methods, tasks
 from study import sql
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-BUDGET = 12_000
+BUDGETS = {"search": 6_000, "sql": 8_000, "api": 12_000}
 TASKS = ("sql", "api")
 SEEDS = (0, 1, 2)
 RATES = (1e-5, 3e-5, 1e-4)
@@ -21,29 +21,40 @@ METHODS = {
     "critique-grpo": methods.CritiqueGRPO,
     "sdpo": methods.SDPO,
 }
-ORDERS = sql.Table(
-    "orders",
-    {"price": "val", "weight": "aux", "tax": "tax", "postage": "ext", "tip": "tip", "delay": "num"},
+WORDING = sql.Wording(
+    asked={
+        "Give the largest": "MAX({})",
+        "Give the smallest": "MIN({})",
+        "Give the mean": "AVG({})",
+        "Add up the": "SUM({})",
+    },
+    tests={"exceeds": ">", "is under": "<", "equals": "=", "is not": "!="},
+    hint="Use {selected} and {second} {operator} the number.",
 )
-HOMES = sql.Table(
-    "homes",
-    {"cost": "ref", "floor": "floor", "noise": "var", "heat": "tmp", "rain": "opt", "year": "year"},
-)
+TABLES = {
+    "orders": "price weight tax postage tip delay",
+    "homes": "floor noise heat rain year garden",
+}
 
 
 def task_set(name):
     """Results are reported on "api" and "sql". Learning rates are chosen on "search"."""
     if name == "api":
         return tasks.function_calling(level=2, held_out=200, feedback="hint")
-    return ORDERS.task_set() if name == "sql" else HOMES.task_set(held_out=100)
+    table, held_out = ("orders", 200) if name == "sql" else ("homes", 100)
+    columns = {column: column for column in TABLES[table].split()}
+    return sql.Table(table, columns, WORDING).task_set(held_out=held_out)
+
+
+def points(task):
+    """The sampled tokens after which first attempts are evaluated."""
+    return tuple(BUDGETS[task] * eighths // 8 for eighths in (1, 2, 4, 6, 8))
 
 
 def experiment(model, task, method, rate, seed, *, control=False):
-    budget = BUDGET // 2 if task == "search" else BUDGET
     evaluation = jaxrefl.Evaluation(attempts=1)
     if task != "search":
-        points = tuple(budget // part for part in (16, 8, 4, 2))
-        evaluation = jaxrefl.Evaluation(at_tokens=points, attempts=3, retry_only_at_end=True)
+        evaluation = jaxrefl.Evaluation(at_tokens=points(task), attempts=3, retry_only_at_end=True)
     return jaxrefl.Experiment(
         model=model,
         tasks=with_foreign_feedback(task_set(task)) if control else task_set(task),
@@ -51,8 +62,8 @@ def experiment(model, task, method, rate, seed, *, control=False):
         sampling=jaxrefl.Sampling(max_new_tokens=NEW_TOKENS, max_reflection_tokens=32),
         learning_rate=rate,
         batch_size=BATCH,
-        steps=budget,
-        token_budget=budget,
+        steps=BUDGETS[task],
+        token_budget=BUDGETS[task],
         seed=seed,
         evaluation=evaluation,
     )
@@ -81,7 +92,7 @@ def best_method(results):
 def with_foreign_feedback(given):
     """Training replies keep their scores, and are told what another task says of its own failure.
 
-    The other task has no function or quantity in common, or its hint would often be the right one.
+    The other task has no function or comparison in common, or its hint would often be right.
     """
     rng, train = random.Random(0), []
     for task in given.train:

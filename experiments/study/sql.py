@@ -1,11 +1,10 @@
-"""Questions about a table in which some columns have names that say nothing.
+"""Questions about one table, to be answered in SQL.
 
 SQLite runs the reply, and it is right if it returns what the reference query does.
 """
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 import random
 import sqlite3
@@ -14,9 +13,16 @@ from jaxrefl import Feedback, Message, Task, tasks
 
 _SYSTEM = Message("system", "Reply with one SQL query.")
 _NUMBERS = range(11, 99)
-_ASKED = {"List the": "{}", "Give the total": "SUM({})", "Give the average": "AVG({})"}
-_TESTS = {"is above": ">", "is below": "<", "is": "="}
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION)
+
+
+@dataclasses.dataclass(frozen=True)
+class Wording:
+    """What the openings of questions select, what their comparisons mean, and the hint's form."""
+
+    asked: dict[str, str]
+    tests: dict[str, str]
+    hint: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,24 +31,26 @@ class Table:
 
     name: str
     columns: dict[str, str]
+    wording: Wording
 
     def task(self, id, asked, shown, filtered, test, number):
         first, second = self.columns[shown], self.columns[filtered]
+        selected, operator = self.wording.asked[asked].format(first), self.wording.tests[test]
+        parts = {"shown": shown, "filtered": filtered, "first": first, "second": second}
         schema = f"{self.name}({', '.join(self.columns.values())})"
         question = f"{schema}\n{asked} {shown} where the {filtered} {test} {number}."
-        selected = _ASKED[asked].format(first)
-        answer = f"SELECT {selected} FROM {self.name} WHERE {second} {_TESTS[test]} {number}"
         metadata = {
             "table": (self.name, *self.columns.values()),
-            "hint": f"The {shown} is in {first}, and the {filtered} is in {second}.",
-            "subject": (shown, filtered),
+            "filter": (second, number),
+            "hint": self.wording.hint.format(**parts, selected=selected, operator=operator),
+            "subject": (asked, test),
         }
-        prompt = (_SYSTEM, Message("user", question))
-        return Task(id, prompt, answer, metadata, verifier=verify)
+        answer = f"SELECT {selected} FROM {self.name} WHERE {second} {operator} {number}"
+        return Task(id, (_SYSTEM, Message("user", question)), answer, metadata, verifier=verify)
 
     def questions(self):
         pairs = itertools.permutations(self.columns, 2)
-        every = itertools.product(_ASKED, pairs, _TESTS, _NUMBERS)
+        every = itertools.product(self.wording.asked, pairs, self.wording.tests, _NUMBERS)
         return [(asked, *pair, test, number) for asked, pair, test, number in every]
 
     def task_set(self, size=1000, held_out=200):
@@ -56,9 +64,9 @@ class Table:
 
 
 def verify(reply, task):
-    table = tuple(task.metadata["table"])
+    table, trials = task.metadata["table"], _trials(**task.metadata)
     try:
-        if _run(reply, table) == _run(task.answer, table):
+        if all(_run(reply, table, rows) == _run(task.answer, table, rows) for rows in trials):
             return Feedback(1)
         fault = "The result is wrong."
     except (sqlite3.Error, ValueError) as error:
@@ -66,25 +74,23 @@ def verify(reply, task):
     return Feedback(0, f"{fault}\nHint: {task.metadata['hint']}", level="hint")
 
 
-def _run(query, table):
-    """The rows in any order. The query may only read, and only for a moment."""
+def _trials(table, filter, **_):
+    """Several fillings of the table, each with one value in the filtered column.
+
+    On one large table the maximum is nearly always the same under `>`, `>=` and no filter at all.
+    """
+    (_, *columns), (filtered, number), rng = table, filter, random.Random(0)
+    for value in (number + offset for offset in (-100, -1, 0, 1, 100)):
+        yield [[value if c == filtered else rng.uniform(0, 110) for c in columns] for _ in range(4)]
+
+
+def _run(query, table, rows):
+    """The result's rows in any order. The query may only read, and only for a moment."""
+    name, *columns = table
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
-        database.deserialize(_filled(*table))
+        database.execute(f"CREATE TABLE {name}({', '.join(columns)})")
+        database.executemany(f"INSERT INTO {name} VALUES({', '.join('?' * len(columns))})", rows)
         database.set_authorizer(lambda action, *_: 0 if action in _READING else sqlite3.SQLITE_DENY)
         database.set_progress_handler(lambda: True, 1_000_000)
         database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 10_000)
         return sorted(database.execute(query).fetchall(), key=repr)
-
-
-@functools.cache
-def _filled(name, *columns):
-    """Values are fractions in half the rows, so that two wrong sums seldom agree by chance."""
-    rng = random.Random(name)
-    whole = [*range(10, 100)] * 3
-    values = [rng.sample(whole + [rng.uniform(10, 99) for _ in whole], 540) for _ in columns]
-    with contextlib.closing(sqlite3.connect(":memory:")) as database:
-        database.execute(f"CREATE TABLE {name}({', '.join(columns)})")
-        marks = ", ".join("?" * len(columns))
-        database.executemany(f"INSERT INTO {name} VALUES({marks})", zip(*values, strict=True))
-        database.commit()
-        return database.serialize()

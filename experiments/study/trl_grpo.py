@@ -66,7 +66,9 @@ class _Progress(transformers.TrainerCallback):
     def __init__(self, e):
         self.e, self.tokens, self.seconds = e, 0, 0.0
         self.record = {"processor": records.processor(), "tasks": len(e.task_set.held_out)}
-        self.record |= {key: [] for key in ("steps", "tokens", "seconds", "first_attempt", "reward")}
+        self.record |= {
+            key: [] for key in ("steps", "tokens", "seconds", "first_attempt", "reward")
+        }
 
     def on_train_begin(self, args, state, control, **given):
         self._evaluate(0, **given)

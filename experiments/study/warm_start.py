@@ -1,7 +1,8 @@
 """Teaches the model to act on feedback in the form that each method shows it.
 
-Every lesson has an API or a table of its own, drawn at random, so there is nothing to remember but
-how to read a hint. No function, request, table or quantity of the reported tasks is in them.
+Every lesson has an API or a table of its own, drawn at random, so there is
+little to remember but the form of a reply and how to read a hint. No request, table, quantity or
+SQL wording of the reported tasks is in them.
 """
 
 import dataclasses
@@ -34,7 +35,12 @@ _QUANTITIES = """age height speed salary rent depth volume rating length width i
     score rank area voltage pressure humidity dose bonus fee distance duration size mass power
     profit grade level""".split()  # noqa: SIM905
 _TABLES = ("cars", "staff", "rooms", "trips", "pets", "farms", "games", "ships", "films", "parts")
-CRYPTIC = ("val", "num", "aux", "ext", "ref", "misc", "stat", "tmp", "var", "col", "rec", "opt")
+_CRYPTIC = ("val", "num", "aux", "ext", "ref", "misc", "stat", "tmp", "var", "col", "rec", "opt")
+_WORDING = sql.Wording(
+    asked={"List the": "{}", "Give the total": "SUM({})", "Give the average": "AVG({})"},
+    tests={"is above": ">", "is below": "<", "is": "="},
+    hint="The {shown} is in {first}, and the {filtered} is in {second}.",
+)
 _FORMS = ("retry", "critique", "reflection", "teacher", "solution")
 
 
@@ -52,7 +58,9 @@ def _call(rng, like):
     request, *names, words = rng.choice(_REQUESTS)
     n, w = rng.randrange(10, 300), rng.choice(words.split())
     others = rng.choice(_REQUESTS)[1:4]  # A quarter of the names are unrelated, and must be read.
-    right = [rng.choice(rng.choice([a, a, a, b]).split()) for a, b in zip(names, others, strict=True)]
+    right = [
+        rng.choice(rng.choice([a, a, a, b]).split()) for a, b in zip(names, others, strict=True)
+    ]
     guess = [rng.choice(some.split()) for some in names]
     if guess == right or right[1] == right[2]:
         return _call(rng, like)
@@ -64,10 +72,10 @@ def _call(rng, like):
 
 def _query(rng):
     quantities = rng.sample(_QUANTITIES, 6)
-    columns = list(zip(quantities, [*quantities[:2], *rng.sample(CRYPTIC, 4)], strict=True))
-    table = sql.Table(rng.choice(_TABLES), dict(rng.sample(columns, 6)))
+    columns = list(zip(quantities, [*quantities[:2], *rng.sample(_CRYPTIC, 4)], strict=True))
+    table = sql.Table(rng.choice(_TABLES), dict(rng.sample(columns, 6)), _WORDING)
     guessed = [*quantities[:2], *rng.sample([column for _, column in columns[2:]], 4)]
-    guess = sql.Table(table.name, dict(zip(quantities, guessed, strict=True)))
+    guess = sql.Table(table.name, dict(zip(quantities, guessed, strict=True)), _WORDING)
     question = rng.choice(table.questions())
     task, wrong = table.task("", *question), guess.task("", *question).answer
     if wrong == task.answer:

@@ -44,7 +44,7 @@ class Comparison:
                 record[measure] = _mean(last, measure)
                 record[f"{measure}_before"] = _mean(first, measure)
                 record[f"{measure}_seeds"] = values = [point[measure] for point in last]
-                record[f"{measure}_interval"] = _interval(values, last[0]["tasks"])
+                record[f"{measure}_interval"] = over_seeds(values, last[0]["tasks"])
             if first[0]["k"] != record["k"]:
                 record["within_k_before"] = None
             records.append(record)
@@ -92,8 +92,8 @@ def curve(run: Run, budget: int) -> list[dict[str, Any]]:
     own = [r for r in results if r["set"] == results[0]["set"] and r["step"] <= last]
     require(
         own and own[-1]["step"] == last and own[-1]["k"] == max(r["k"] for r in results),
-        f"The run in {run.path} was not evaluated in full at step {last}, where it reached {budget:,} "
-        f"tokens. Compare at a budget of {spent[-1]:,} or more, or in another folder.",
+        f"The run in {run.path} was not evaluated in full at step {last}, where it reached "
+        f"{budget:,} tokens. Compare at a budget of {spent[-1]:,} or more, or in another folder.",
     )
     return [{**r, "tokens": spent[r["step"]], "seconds": seconds[r["step"]]} for r in own]
 
@@ -102,7 +102,8 @@ def _mean(points: Sequence[Mapping[str, Any]], key: str) -> float:
     return float(np.mean([point[key] for point in points]))
 
 
-def _interval(values: Sequence[float], tasks: int) -> list[float]:
+def over_seeds(values: Sequence[float], tasks: int) -> list[float]:
+    """A 95% interval for a mean success: Student's over seeds, widened to Wilson's over tasks."""
     mean, count = float(np.mean(values)), len(values)
     low, high = interval(mean, tasks * count)
     if count > 1:

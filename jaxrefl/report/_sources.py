@@ -17,7 +17,8 @@ from jaxrefl.runs.run import is_run
 _DEPTH = 4
 # These say how long a run goes on and when it is looked at. They change no point of a curve.
 _INCIDENTAL = re.compile(
-    r"(seed|steps|token_budget|profile|logging|checkpoints|evaluation\.every(_tokens)?)(\.|$)"
+    r"(seed|steps|token_budget|profile|logging|checkpoints"
+    r"|evaluation\.(every|every_tokens|at_tokens|retry_only_at_end))(\.|$)"
 )
 
 

@@ -59,7 +59,7 @@ def run_experiment(
         fresh = configs.make(blueprint, origin)
         configs.require_agreement(fresh)
         History.of(path, fresh)  # Before the lock, so that a refusal leaves the folder untouched.
-        writer, progress = Writer(path), Progress(experiment.steps, quiet)
+        writer, progress = Writer(path), Progress(experiment.steps, quiet, experiment.token_budget)
         with writer.locked(), progress.shown():
             history = History.of(path, fresh)
             if history.is_complete(experiment):
@@ -133,7 +133,7 @@ class _Loop:
             made = self.trainer.episodes, self.trainer.traces, self.trainer.kept
             self.writer.add_step(metrics, *made)
             self.trackers.add(metrics)
-            self.progress.step(metrics)
+            self.progress.step(metrics, self.history.spent[self.trainer.steps])
             self.progress.warn(self.health.step(metrics))
             self._evaluate()
             if self._wants_checkpoint():

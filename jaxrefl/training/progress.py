@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import importlib.util
+import math
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -14,8 +15,8 @@ from jaxrefl import hosts
 
 
 class Progress:
-    def __init__(self, steps: int, quiet: bool) -> None:
-        self._steps, self._seconds = steps, list[float]()
+    def __init__(self, steps: int, quiet: bool, budget: int | None = None) -> None:
+        self._steps, self._budget, self._seconds = steps, budget, list[float]()
         self._console = Console(stderr=True, quiet=quiet or hosts.index() > 0, markup=False)
         widgets = self._console.is_jupyter and importlib.util.find_spec("ipywidgets") is not None
         self._live = widgets if self._console.is_jupyter else self._console.is_terminal
@@ -44,17 +45,22 @@ class Progress:
     def doing(self, activity: str) -> None:
         self._bar.update(self._task, description=activity)
 
-    def step(self, metrics: Mapping[str, Any]) -> None:
+    def step(self, metrics: Mapping[str, Any], spent: int) -> None:
+        """`spent` is the run's tokens so far. It ends at its last step, or its budget if sooner."""
+        step, last = metrics["step"], self._steps
+        place = f"step {step}/{last}"
+        if self._budget and spent * last > self._budget * step:
+            last = max(math.ceil(step * self._budget / spent), step)
+            place = f"step {step}, {spent:,}/{self._budget:,} tokens"
         self._seconds.append(metrics["seconds"])
         pace = statistics.median(self._seconds[-9:])  # Steps that compile are not typical.
-        left = datetime.timedelta(seconds=round(pace * (self._steps - metrics["step"])))
+        left = datetime.timedelta(seconds=round(pace * (last - step)))
         tokens = metrics["sampled_tokens"] or metrics["trained_tokens"]
         line = (
-            f"step {metrics['step']}/{self._steps}  reward {_figure(metrics['reward'])}  "
-            f"loss {_figure(metrics['loss'])}  {tokens / metrics['seconds']:,.0f} tokens/s  "
-            f"{left} left"
+            f"{place}  reward {_figure(metrics['reward'])}  loss {_figure(metrics['loss'])}  "
+            f"{tokens / metrics['seconds']:,.0f} tokens/s  {left} left"
         )
-        self._bar.update(self._task, completed=metrics["step"], description=line)
+        self._bar.update(self._task, completed=step, total=last, description=line)
         if not self._live:
             self.say(line)
 

@@ -118,8 +118,8 @@ def test_a_mistake_is_found_before_anything_runs(tmp_path, experiments, options,
 
 def test_an_interval_is_students_over_seeds_or_else_wilsons_over_tasks():
     half = 4.3027 * 0.1 / np.sqrt(3)
-    assert results._interval([0.4, 0.5, 0.6], 100) == pytest.approx([0.5 - half, 0.5 + half], 1e-3)
-    assert results._interval([1.0, 1.0], 50) == pytest.approx([100 / (100 + 1.96**2), 1], 1e-3)
+    assert results.over_seeds([0.4, 0.5, 0.6], 100) == pytest.approx([0.5 - half, 0.5 + half], 1e-3)
+    assert results.over_seeds([1.0, 1.0], 50) == pytest.approx([100 / (100 + 1.96**2), 1], 1e-3)
 
 
 def test_retries_can_wait_for_the_end_of_a_run_that_is_evaluated_at_given_tokens(tmp_path):
@@ -129,7 +129,12 @@ def test_retries_can_wait_for_the_end_of_a_run_that_is_evaluated_at_given_tokens
     ((run,),) = comparison.runs.values()
     second, last = (next(i for i, x in enumerate(run.spent) if x >= n) for n in (100, 200))
     assert 2 < second < last - 1
-    assert [(r["step"], r["k"]) for r in run.evaluations] == [(0, 1), (1, 1), (second, 1), (last, 3)]
+    assert [(r["step"], r["k"]) for r in run.evaluations] == [
+        (0, 1),
+        (1, 1),
+        (second, 1),
+        (last, 3),
+    ]
     assert comparison.results()[0]["within_k_before"] is None
     assert comparison.table().count("->") == 1
     (dot,) = comparison.plot().axes[1].get_lines()

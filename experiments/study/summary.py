@@ -1,0 +1,41 @@
+"""From the records of a method's seeds to the figures that are reported."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxrefl.comparison.results import over_seeds
+from study import design
+
+
+@dataclasses.dataclass(frozen=True)
+class Seeds:
+    task: str
+    runs: list[dict]
+
+    def curves(self, key="first_attempt"):
+        """[seeds, points]: at the start, and at the evaluation that each point brought about."""
+        totals = (0, *design.points(self.task))
+        return np.array([np.take(r[key], np.searchsorted(r["tokens"], totals)) for r in self.runs])
+
+    def interval(self, values):
+        return over_seeds(values, self.runs[0]["tasks"])
+
+    def target(self):
+        """The final score, if its interval is clear of the start."""
+        start, *_, end = self.curves().T
+        return end.mean() if self.interval(end)[0] > start.mean() else None
+
+    def cost(self, score):
+        """The mean tokens and seconds at the first point where the mean reaches `score`, if any."""
+        (reached,) = np.nonzero(self.curves().mean(axis=0) >= score - 1e-9)
+        if not reached.size:
+            return None
+        return tuple(self.curves(key)[:, reached[0]].mean() for key in ("tokens", "seconds"))
+
+
+def by_name(task, records):
+    """Each method's seeds, in the design's order. A method that lacks a seed is left out."""
+    names = (*design.METHODS, "control", "trl")
+    found = {name: [r for r in records if r["name"] == name] for name in names}
+    return {n: Seeds(task, runs) for n, runs in found.items() if len(runs) == len(design.SEEDS)}

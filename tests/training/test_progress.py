@@ -1,0 +1,19 @@
+import pytest
+
+from jaxrefl.training.progress import Progress
+
+STEP = {"step": 2, "seconds": 10.0, "sampled_tokens": 50, "reward": None, "loss": None}
+
+
+@pytest.mark.parametrize(
+    ("steps", "budget", "place", "left"),
+    [
+        (5, None, "step 2/5", "0:00:30"),
+        (5, 1000, "step 2/5", "0:00:30"),
+        (1000, 1000, "step 2, 100/1,000 tokens", "0:03:00"),
+        (1000, 30, "step 2, 100/30 tokens", "0:00:00"),
+    ],
+)
+def test_the_time_left_is_to_the_last_step_or_the_budget(steps, budget, place, left, capsys):
+    Progress(steps, quiet=False, budget=budget).step(STEP, spent=100)
+    assert capsys.readouterr().err == f"{place}  reward -  loss -  5 tokens/s  {left} left\n"
