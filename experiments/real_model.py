@@ -78,9 +78,10 @@ def main(arguments):
         return page.write()
     if unknown := set(arguments) - set(PARTS):
         sys.exit(f"There is no part {min(unknown)!r}. The parts are {', '.join(PARTS)}.")
-    for part in arguments or PARTS:
-        for job in jobs(part):
-            take(*job)
+    seen = set()  # A finished run can make others ready, so the list is made anew each time.
+    while left := [job for part in arguments or PARTS for job in jobs(part) if job not in seen]:
+        seen.add(left[0])
+        take(*left[0])
 
 
 if __name__ == "__main__":
