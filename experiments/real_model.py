@@ -21,13 +21,15 @@ import jaxrefl
 
 OUT = pathlib.Path("runs/real-model")
 WARM = OUT / "warm-model"
-PARTS = ("search", "sql", "api", "trl", "control")
+PARTS = ("search", "sql", "slower", "api", "trl", "control")
 
 
 def jobs(part):
     """The task, name, method, learning rate and seed of each run whose settings are known."""
     if part == "search":
         return [("search", m, m, rate, 0) for m in design.METHODS for rate in design.RATES]
+    if part == "slower":
+        return [("sql", "slower", "grpo", design.RATES[0], seed) for seed in design.SEEDS]
     rates = design.best_rates(records.stored("search"))
     if part == "trl":
         chosen = [("sql", "trl", "grpo")]
