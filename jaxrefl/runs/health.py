@@ -8,6 +8,7 @@ Record = Mapping[str, Any]
 
 _WINDOW = 5
 _REGULARIZERS = ("loss/kl", "loss/entropy")
+_GENTLER = "lower the learning rate, or set optimizer.warmup_steps."
 
 
 class Health:
@@ -80,9 +81,14 @@ def _no_gradient(first: Sequence[Record], last: Sequence[Record]) -> str | None:
     if _is_solved(last):
         return f"{start}: nearly every attempt succeeds. Stop, or go on to harder tasks."
     if _mean(last, "groups_without_gradient") == 1:
-        return (
+        text = (
             f"{start}: the replies to each task all get the same reward. Try easier tasks, larger "
             "groups, or a method that learns from feedback."
+        )
+        if all(map(_is_idle, first)):
+            return text
+        return (
+            f"{text} Rewards differed at first, so updates may have narrowed the model: {_GENTLER}"
         )
     return (
         f"{start}: the method found no token to train on, or its loss is flat. Read some episodes, "
@@ -113,10 +119,13 @@ def _entropy_collapsed(first: Sequence[Record], last: Sequence[Record]) -> str |
 def _cut_off(first: Sequence[Record], last: Sequence[Record]) -> str | None:
     if (share := _median(last, "truncated") or 0) <= 1 / 3:
         return None
-    return (
+    text = (
         f"Replies are cut off: {share:.0%} of them reach the length limit. Raise "
         "sampling.max_new_tokens, or max_reflection_tokens if it is the reflections."
     )
+    if (first[0].get("truncated") or 0) > share / 2:
+        return text
+    return f"{text} Few did at first, so read some. If they have turned to nonsense, {_GENTLER}"
 
 
 def _sampler_disagrees(first: Sequence[Record], last: Sequence[Record]) -> str | None:

@@ -50,6 +50,14 @@ def test_a_healthy_run_has_no_warning(late):
     assert not Health.of(metrics(late, steps=20), []).warnings
 
 
+@pytest.mark.parametrize("fault", [{**TIED, "grad_norm": 0.0}, {"truncated": 0.6}])
+def test_the_learning_rate_is_suspected_only_if_training_brought_the_fault(fault):
+    brought = metrics(fault)
+    for records, suspected in ((brought, True), (brought[10:], False)):
+        (warning,) = Health.of(records, []).warnings
+        assert ("lower the learning rate" in warning["text"]) == suspected
+
+
 def warned(rewards, before, after):
     steps = [{"step": i + 1, "reward": reward} for i, reward in enumerate(rewards)]
     results = [
