@@ -2,12 +2,13 @@
 
     python experiments/real_model.py [PART ...]
 
-It runs whatever results/real_model/ lacks, of all parts or those named: search, sql, api, trl and
-control. Start one process for each core and they share the work. A stopped run resumes. With
---page it only writes the page's tables and plot from the stored results.
+It runs whatever results/real_model/ lacks, of all `PARTS` or those named. Start one process for
+each core and they share the work. A stopped run resumes. With --page it only writes the page's
+tables and plot from the stored results.
 """
 
 import contextlib
+import dataclasses
 import gc
 import itertools
 import pathlib
@@ -21,7 +22,7 @@ import jaxrefl
 
 OUT = pathlib.Path("runs/real-model")
 WARM = OUT / "warm-model"
-PARTS = ("search", "sql", "slower", "api", "trl", "control")
+PARTS = ("search", "sql", "wider", "slower", "api", "trl", "control")
 
 
 def jobs(part):
@@ -31,8 +32,8 @@ def jobs(part):
     if part == "slower":
         return [("sql", "slower", "grpo", design.RATES[0], seed) for seed in design.SEEDS]
     rates = design.best_rates(records.stored("search"))
-    if part == "trl":
-        chosen = [("sql", "trl", "grpo")]
+    if part in ("wider", "trl"):
+        chosen = [("sql", part, "grpo")]
     elif part == "control":
         best = design.best_method({task: records.stored(task) for task in design.TASKS})
         chosen = [(task, "control", best) for task in design.TASKS]
@@ -44,6 +45,8 @@ def jobs(part):
 
 def train(task, name, method, rate, seed):
     e = design.experiment(WARM, task, method, rate, seed, control=name == "control")
+    if name in ("wider", "trl"):
+        e = dataclasses.replace(e, batch_size=2 * e.batch_size)
     if name == "trl":
         from study import trl_grpo
 

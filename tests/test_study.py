@@ -92,7 +92,7 @@ def test_a_score_is_reached_at_the_first_evaluation_whose_mean_is_there():
 def test_the_pages_tables_are_the_stored_results():
     text = (page.DOCS / "real-model.md").read_text()
     assert text.count("<!-- end -->") == 4
-    assert page.filled(re.sub(r"(?s)-->\n\|.*?<!-- end", "-->\n<!-- end", text)) == text
+    assert page.filled(re.sub(r"(?m)^\| `\w+`.*\n", "", text)) == text
     assert page.plot().axes[0].get_lines()
 
 

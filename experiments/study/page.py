@@ -9,8 +9,10 @@ from matplotlib.figure import Figure
 from study import design, records, summary
 
 DOCS = pathlib.Path(__file__).parents[2] / "docs"
-_TITLES = {"sql": "SQL: first attempts sometimes succeed", "api": "API: they hardly ever do"}
-_STYLES = {"control": "C7--", "trl": "C0:"} | {m: f"C{i}-" for i, m in enumerate(design.METHODS)}
+_TITLES = {"sql": "SQL", "api": "An undocumented API"}
+_NOTES = {"slower": ["at 1e-5"], "wider": ["8 tasks a step"], "control": ["foreign feedback"]}
+_STYLES = {"grpo": "k:", "wider": "k-", "control": "C7--"}
+_STYLES |= {"rltf": "C0-", "erl": "C2-", "critique-grpo": "C1-", "sdpo": "C3-"}
 
 
 def write():
@@ -33,6 +35,8 @@ def plot():
     (panels,), lines = figure.subplots(1, len(tasks), sharey=True, squeeze=False), {}
     for panel, (task, found) in zip(panels, tasks.items(), strict=True):
         for name, seeds in found.items():
+            if name not in _STYLES:
+                continue
             tokens, scores = seeds.curves("tokens").mean(axis=0), seeds.curves()
             (line,) = panel.plot(tokens, scores.mean(axis=0), _STYLES[name], marker=".")
             band = scores.min(axis=0), scores.max(axis=0)
@@ -50,13 +54,14 @@ def plot():
 
 def _results(task):
     found, rows = _stored(task), []
-    target = found["grpo"].target() if "grpo" in found else None
+    grpo = summary.baseline(found)
+    target = grpo.target() if grpo else None
     for name, seeds in found.items():
         if name != "trl":
             first, within = seeds.curves()[:, -1], [r["within_k"] for r in seeds.runs]
             each = ", ".join(f"{100 * x:.0f}" for x in first)
             whole = [f"{seeds.curves(key)[:, -1].mean():.0f}" for key in ("steps", "seconds")]
-            reach = _reach(seeds, found["grpo"], target) if target else []
+            reach = _reach(seeds, grpo, target) if target else []
             rows.append(
                 [
                     _label(name, seeds),
@@ -81,7 +86,7 @@ def _reach(seeds, grpo, target):
 
 def _beside_trl():
     found, rows = _stored("sql"), []
-    for name in [name for name in ("grpo", "trl") if name in found]:
+    for name in [name for name in ("wider", "trl") if name in found]:
         scores = 100 * found[name].curves().T
         cells = [f"{x.mean():.0f} ({x.min():.0f} to {x.max():.0f})" for x in scores[1:]]
         rows.append(["TRL" if name == "trl" else "jaxrefl", f"{scores[0].mean():.0f}", *cells])
@@ -101,8 +106,7 @@ def _stored(task):
 
 
 def _label(name, seeds):
-    special = {"control": f"`{seeds.runs[0]['method']}`, control", "trl": "`grpo` in TRL"}
-    return special.get(name, f"`{name}`")
+    return ", ".join([f"`{seeds.runs[0]['method']}`", *_NOTES.get(name, [])])
 
 
 def _share(seeds, values):
@@ -111,4 +115,6 @@ def _share(seeds, values):
 
 
 def _table(head, rows):
+    if not rows:
+        return "Not run.\n"
     return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))

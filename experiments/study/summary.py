@@ -7,6 +7,8 @@ import numpy as np
 from jaxrefl.comparison.results import over_seeds
 from study import design
 
+_GRPO = ("grpo", "slower", "wider")
+
 
 @dataclasses.dataclass(frozen=True)
 class Seeds:
@@ -34,8 +36,14 @@ class Seeds:
         return tuple(self.curves(key)[:, reached[0]].mean() for key in ("tokens", "seconds"))
 
 
+def baseline(found):
+    """The form of GRPO that ended highest, if there is one."""
+    forms = [found[name] for name in _GRPO if name in found]
+    return max(forms, key=lambda seeds: seeds.curves()[:, -1].mean(), default=None)
+
+
 def by_name(task, records):
     """Each method's seeds, in the design's order. A method that lacks a seed is left out."""
-    names = (*design.METHODS, "control", "trl")
+    names = dict.fromkeys((*_GRPO, *design.METHODS, "control", "trl"))
     found = {name: [r for r in records if r["name"] == name] for name in names}
     return {n: Seeds(task, runs) for n, runs in found.items() if len(runs) == len(design.SEEDS)}
