@@ -22,31 +22,29 @@ import jaxrefl
 
 OUT = pathlib.Path("runs/real-model")
 WARM = OUT / "warm-model"
-PARTS = ("search", "sql", "wider", "slower", "api", "trl", "control")
+PARTS = ("search", "sql", *design.FORMS, "api", "trl", "control")
 
 
 def jobs(part):
     """The task, name, method, learning rate and seed of each run whose settings are known."""
     if part == "search":
         return [("search", m, m, rate, 0) for m in design.METHODS for rate in design.RATES]
-    if part == "slower":
-        return [("sql", "slower", "grpo", design.RATES[0], seed) for seed in design.SEEDS]
     rates = design.best_rates(records.stored("search"))
-    if part in ("wider", "trl"):
+    if part in (*design.FORMS, "trl"):
         chosen = [("sql", part, "grpo")]
+        rates["grpo"] = design.changes(part).get("learning_rate", rates.get("grpo"))
     elif part == "control":
         best = design.best_method({task: records.stored(task) for task in design.TASKS})
         chosen = [(task, "control", best) for task in design.TASKS]
     else:
         chosen = [(part, method, method) for method in design.METHODS]
-    ready = [(*run, rates[run[2]]) for run in chosen if run[2] in rates]
+    ready = [(*run, rates[run[2]]) for run in chosen if rates.get(run[2])]
     return [(*run, seed) for seed, run in itertools.product(design.SEEDS, ready)]
 
 
 def train(task, name, method, rate, seed):
     e = design.experiment(WARM, task, method, rate, seed, control=name == "control")
-    if name in ("wider", "trl"):
-        e = dataclasses.replace(e, batch_size=2 * e.batch_size)
+    e = dataclasses.replace(e, **design.changes(name))
     if name == "trl":
         from study import trl_grpo
 

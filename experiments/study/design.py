@@ -21,6 +21,13 @@ METHODS = {
     "critique-grpo": methods.CritiqueGRPO,
     "sdpo": methods.SDPO,
 }
+# GRPO's further forms on SQL, chosen with hindsight. TRL is given the settings of one of them.
+FORMS = {
+    "warmed": {"optimizer": jaxrefl.Optimizer(warmup_steps=10)},
+    "slower": {"learning_rate": RATES[0]},
+    "wider": {"batch_size": 2 * BATCH},
+}
+BESIDE_TRL = "warmed"
 WORDING = sql.Wording(
     asked={
         "Give the largest": "MAX({})",
@@ -67,6 +74,10 @@ def experiment(model, task, method, rate, seed, *, control=False):
         seed=seed,
         evaluation=evaluation,
     )
+
+
+def changes(name):
+    return FORMS.get(BESIDE_TRL if name == "trl" else name, {})
 
 
 def best_rates(search):

@@ -10,8 +10,9 @@ from study import design, records, summary
 
 DOCS = pathlib.Path(__file__).parents[2] / "docs"
 _TITLES = {"sql": "SQL", "api": "An undocumented API"}
-_NOTES = {"slower": ["at 1e-5"], "wider": ["8 tasks a step"], "control": ["foreign feedback"]}
-_STYLES = {"grpo": "k:", "wider": "k-", "control": "C7--"}
+_NOTES = {"warmed": ["with warm-up"], "slower": ["at 1e-5"], "wider": ["8 tasks a step"]}
+_NOTES |= {"control": ["foreign feedback"]}
+_STYLES = {"grpo": "k:", "warmed": "k-", "control": "C7--"}
 _STYLES |= {"rltf": "C0-", "erl": "C2-", "critique-grpo": "C1-", "sdpo": "C3-"}
 
 
@@ -86,7 +87,7 @@ def _reach(seeds, grpo, target):
 
 def _beside_trl():
     found, rows = _stored("sql"), []
-    for name in [name for name in ("wider", "trl") if name in found]:
+    for name in [name for name in (design.BESIDE_TRL, "trl") if name in found]:
         scores = 100 * found[name].curves().T
         cells = [f"{x.mean():.0f} ({x.min():.0f} to {x.max():.0f})" for x in scores[1:]]
         rows.append(["TRL" if name == "trl" else "jaxrefl", f"{scores[0].mean():.0f}", *cells])

@@ -7,7 +7,7 @@ import numpy as np
 from jaxrefl.comparison.results import over_seeds
 from study import design
 
-_GRPO = ("grpo", "slower", "wider")
+_GRPO = ("grpo", *design.FORMS)
 
 
 @dataclasses.dataclass(frozen=True)

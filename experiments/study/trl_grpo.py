@@ -25,11 +25,19 @@ def train(e):
     with tempfile.TemporaryDirectory() as folder:
         rows = [{"prompt": _chat(task), "index": i} for i, task in enumerate(tasks)]
         data = datasets.Dataset.from_list(rows)
-        trainer = trl.GRPOTrainer(
-            str(e.model), reward, args=_config(e, folder), train_dataset=data, callbacks=[progress]
-        )
-        trainer.train()
+        model = transformers.AutoModelForCausalLM.from_pretrained(e.model, dtype=torch.float32)
+        given = {"train_dataset": data, "callbacks": [progress], "optimizers": _adamw(e, model)}
+        trl.GRPOTrainer(model, reward, args=_config(e, folder), **given).train()
     return {**progress.record, "version": trl.__version__}
+
+
+def _adamw(e, model):
+    """With a schedule of its own, as the warm-up in transformers takes its first step at rate 0."""
+    o = e.optimizer
+    adamw = torch.optim.AdamW(
+        model.parameters(), e.learning_rate, (o.b1, o.b2), o.eps, o.weight_decay, fused=True
+    )
+    return adamw, torch.optim.lr_scheduler.LambdaLR(adamw, lambda n: o.factor(n + 1, e.steps))
 
 
 def _config(e, folder):
@@ -38,13 +46,8 @@ def _config(e, folder):
         seed=e.seed,
         use_cpu=True,
         bf16=False,
-        model_init_kwargs={"dtype": torch.float32},
         gradient_checkpointing=False,
-        optim="adamw_torch_fused",
-        learning_rate=e.learning_rate,
-        lr_scheduler_type="constant",
         max_grad_norm=e.optimizer.clip,
-        weight_decay=e.optimizer.weight_decay,
         loss_type="dapo",  # The mean over all the update's tokens.
         scale_rewards="group",
         beta=e.method.kl,
