@@ -22,7 +22,7 @@ import jaxrefl
 
 OUT = pathlib.Path("runs/real-model")
 WARM = OUT / "warm-model"
-PARTS = ("search", "sql", *design.FORMS, "api", "trl", "control")
+PARTS = ("search", "sql", *design.FORMS, "trl", "control", "api")
 
 
 def jobs(part):
@@ -34,8 +34,7 @@ def jobs(part):
         chosen = [("sql", part, "grpo")]
         rates["grpo"] = design.changes(part).get("learning_rate", rates.get("grpo"))
     elif part == "control":
-        best = design.best_method({task: records.stored(task) for task in design.TASKS})
-        chosen = [(task, "control", best) for task in design.TASKS]
+        chosen = [("sql", part, design.best_method(records.stored("sql")))]
     else:
         chosen = [(part, method, method) for method in design.METHODS]
     ready = [(*run, rates[run[2]]) for run in chosen if rates.get(run[2])]

@@ -93,9 +93,8 @@ def best_rates(search):
 
 def best_method(results):
     """The feedback method with the most success over its evaluations, once all have run."""
-    every = [r for task in TASKS for r in results[task]]
-    runs = {m: [r for r in every if r["name"] == m] for m in METHODS if m != "grpo"}
-    if any(len(some) < len(TASKS) * len(SEEDS) for some in runs.values()):
+    runs = {m: [r for r in results if r["name"] == m] for m in METHODS if m != "grpo"}
+    if any(len(some) < len(SEEDS) for some in runs.values()):
         return None
     return max(runs, key=lambda m: sum(statistics.mean(r["first_attempt"]) for r in runs[m]))
 
