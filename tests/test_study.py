@@ -89,6 +89,22 @@ def test_a_score_is_reached_at_the_first_evaluation_whose_mean_is_there():
     assert leap.curves().tolist() == [[0.1, 0.2, 0.2, 0.3, 0.4, 0.5]]
 
 
+def test_seconds_from_other_processors_are_scaled_by_grpos_pace_on_them():
+    def runs(name, *timings):
+        tokens = {"name": name, "tokens": [0, 8000]}
+        return [{**tokens, "processor": p, "seconds": [0, seconds]} for p, seconds in timings]
+
+    stored = [
+        *runs("grpo", ("fast", 90), ("fast", 110), ("slow", 200)),
+        *runs("wider", ("slow", 1)),
+        *runs("sdpo", ("fast", 300), ("slow", 800), ("unknown", 500)),
+    ]
+    found = summary.by_name("sql", stored)
+    assert list(found) == ["grpo", "sdpo"]
+    seconds = found["sdpo"].curves("seconds")[:, -1]
+    assert seconds.tolist() == pytest.approx([300, 400, float("nan")], nan_ok=True)
+
+
 def test_the_pages_tables_are_the_stored_results():
     text = (page.DOCS / "real-model.md").read_text()
     assert text.count("<!-- end -->") == 4

@@ -1,6 +1,8 @@
 """From the records of a method's seeds to the figures that are reported."""
 
+import collections
 import dataclasses
+import statistics
 
 import numpy as np
 
@@ -46,4 +48,21 @@ def by_name(task, records):
     """Each method's seeds, in the design's order. A method that lacks a seed is left out."""
     names = dict.fromkeys((*_GRPO, *design.METHODS, "control", "trl"))
     found = {name: [r for r in records if r["name"] == name] for name in names}
-    return {n: Seeds(task, runs) for n, runs in found.items() if len(runs) == len(design.SEEDS)}
+    whole = {name: runs for name, runs in found.items() if len(runs) == len(design.SEEDS)}
+    slow = slowness(records)
+    return {name: Seeds(task, [_scaled(r, slow) for r in runs]) for name, runs in whole.items()}
+
+
+def slowness(records):
+    """For each processor, GRPO's time per token as a multiple of that on the fastest."""
+    paces = collections.defaultdict(list)
+    for r in records:
+        if r["name"] in _GRPO and "batch_size" not in design.changes(r["name"]):
+            paces[r["processor"]].append(r["seconds"][-1] / r["tokens"][-1])
+    means = {processor: statistics.mean(some) for processor, some in paces.items()}
+    return {processor: pace / min(means.values()) for processor, pace in means.items()}
+
+
+def _scaled(run, slow):
+    """With the seconds of the fastest processor. They are unknown if GRPO never ran on its own."""
+    return run | {"seconds": np.divide(run["seconds"], slow.get(run["processor"], np.nan))}
