@@ -40,8 +40,8 @@ def plot():
                 continue
             tokens, scores = seeds.curves("tokens").mean(axis=0), seeds.curves()
             (line,) = panel.plot(tokens, scores.mean(axis=0), _STYLES[name], marker=".")
-            band = scores.min(axis=0), scores.max(axis=0)
-            panel.fill_between(tokens, *band, color=line.get_color(), alpha=0.1, linewidth=0)
+            spread = scores.min(axis=0), scores.max(axis=0)
+            panel.vlines(tokens, *spread, color=line.get_color(), alpha=0.3, linewidth=1)
             lines[_label(name, seeds).replace("`", "")] = line
         panel.set(title=_TITLES[task], xlabel="Sampled tokens", xlim=(0, None), ylim=(-0.02, 1.02))
         panel.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))

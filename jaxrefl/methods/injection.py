@@ -22,6 +22,7 @@ class Injection(PolicyGradient):
     Attributes:
       injected_loss: a loss with the option `c`.
       shaping: its `c`. For `losses.shaped`, the probability at which the gradient is strongest.
+        A token that is far less likely without its guidance is hardly learned.
       context: what injected answers are trained under. None keeps their guidance.
     """
 
