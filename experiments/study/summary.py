@@ -64,5 +64,5 @@ def slowness(records):
 
 
 def _scaled(run, slow):
-    """With the seconds of the fastest processor. They are unknown if GRPO never ran on its own."""
+    """With the seconds of the fastest processor. They are NaN if GRPO never ran on the run's."""
     return run | {"seconds": np.divide(run["seconds"], slow.get(run["processor"], np.nan))}
