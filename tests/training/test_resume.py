@@ -196,7 +196,7 @@ def test_the_latest_and_the_best_checkpoints_are_kept_across_a_resume(out, monke
     success = [0.1, 0.2, 0.9, 0.3, 0.9, 0.4]
     line = unbroken().evaluations[0]
 
-    def evaluate(self):
+    def evaluate(self, retries):
         return [{**line, "step": self.steps, "first_attempt": success[self.steps]}]
 
     monkeypatch.setattr(jaxrefl.Trainer, "evaluate", evaluate)
