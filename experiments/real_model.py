@@ -22,7 +22,7 @@ import jaxrefl
 
 OUT = pathlib.Path("runs/real-model")
 WARM = OUT / "warm-model"
-PARTS = ("search", "sql", *design.FORMS, "trl", "control", "api")
+PARTS = ("search", "sql", *design.FORMS, "trl", "control", "api", "remedies")
 
 
 def jobs(part):
@@ -35,6 +35,8 @@ def jobs(part):
         rates["grpo"] = design.changes(part).get("learning_rate", rates.get("grpo"))
     elif part == "control":
         chosen = [("sql", part, design.best_method(records.stored("sql")))]
+    elif part == "remedies":
+        chosen = [("api", name, method) for name, (method, _) in design.REMEDIES.items()]
     else:
         chosen = [(part, method, method) for method in design.METHODS]
     ready = [(*run, rates[run[2]]) for run in chosen if rates.get(run[2])]

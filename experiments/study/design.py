@@ -5,7 +5,7 @@ import random
 import statistics
 
 import jaxrefl
-from jaxrefl import methods, tasks
+from jaxrefl import losses, methods, tasks
 from study import sql
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -28,6 +28,12 @@ FORMS = {
     "wider": {"batch_size": 2 * BATCH},
 }
 BESIDE_TRL = "warmed"
+# Further forms on the API, also chosen with hindsight. Each lets a method learn unlikely tokens.
+REMEDIES = {
+    "unfloored": ("rltf", {"floor": None}),
+    "ratio": ("critique-grpo", {"injected_loss": losses.shaped_ratio, "shaping": 1.0}),
+    "forward": ("sdpo", {"divergence": jaxrefl.Divergence(alpha=0)}),
+}
 WORDING = sql.Wording(
     asked={
         "Give the largest": "MAX({})",
@@ -77,6 +83,9 @@ def experiment(model, task, method, rate, seed, *, control=False):
 
 
 def changes(name):
+    if name in REMEDIES:
+        method, fields = REMEDIES[name]
+        return {"method": METHODS[method](group_size=GROUP, **fields)}
     return FORMS.get(BESIDE_TRL if name == "trl" else name, {})
 
 

@@ -46,7 +46,7 @@ def baseline(found):
 
 def by_name(task, records):
     """Each method's seeds, in the design's order. A method that lacks a seed is left out."""
-    names = dict.fromkeys((*_GRPO, *design.METHODS, "control", "trl"))
+    names = dict.fromkeys((*_GRPO, *design.METHODS, *design.REMEDIES, "control", "trl"))
     found = {name: [r for r in records if r["name"] == name] for name in names}
     whole = {name: runs for name, runs in found.items() if len(runs) == len(design.SEEDS)}
     slow = slowness(records)
