@@ -7,6 +7,7 @@ from typing import Any
 Record = Mapping[str, Any]
 
 _WINDOW = 5
+_PATIENCE = 15  # Steps. A method that is learning can take several to its first success.
 _REGULARIZERS = ("loss/kl", "loss/entropy")
 _GENTLER = "lower the learning rate, or set optimizer.warmup_steps."
 
@@ -35,7 +36,8 @@ class Health:
         if len(self._metrics) < _WINDOW:
             return []
         first, last = self._metrics[:_WINDOW], self._metrics[-_WINDOW:]
-        found = ((kind, rule(first, last)) for kind, rule in _RULES.items())
+        found = [(kind, rule(first, last)) for kind, rule in _RULES.items()]
+        found.append(("only_retries_succeed", _only_retries_succeed(self._metrics[-_PATIENCE:])))
         return [text for kind, text in found if text and self._add(kind, metrics["step"], text)]
 
     def evaluation(self, result: Record) -> list[str]:
@@ -81,9 +83,10 @@ def _no_gradient(first: Sequence[Record], last: Sequence[Record]) -> str | None:
     if _is_solved(last):
         return f"{start}: nearly every attempt succeeds. Stop, or go on to harder tasks."
     if _mean(last, "groups_without_gradient") == 1:
+        other = "" if _values(last, "retries_that_helped") else "a method with feedback, "
         text = (
-            f"{start}: the replies to each task all get the same reward. Try easier tasks, larger "
-            "groups, or a method that learns from feedback."
+            f"{start}: the replies to each task all get the same reward. Try {other}easier tasks "
+            "or larger groups."
         )
         if all(map(_is_idle, first)):
             return text
@@ -134,6 +137,17 @@ def _sampler_disagrees(first: Sequence[Record], last: Sequence[Record]) -> str |
     return (
         f"The sampler and the trainer disagree, by {gap:.2f} nats a token, so updates are "
         "off-policy. Try compute.dtype=float32, and check the kernels with `jaxrefl bench`."
+    )
+
+
+def _only_retries_succeed(last: Sequence[Record]) -> str | None:
+    helped = _mean(last, "retries_that_helped") or 0
+    if _values(last, "solved") != [0] * _PATIENCE or helped < 1 / 3:
+        return None
+    return (
+        f"Only retries succeed: {helped:.0%} of them in the last {_PATIENCE} steps, and no first "
+        "attempt. If first attempts should learn from them, look at their `logp` in the report. "
+        "Some losses pass over unlikely tokens: see RLTF's `floor` and Critique-GRPO's `shaping`."
     )
 
 

@@ -35,10 +35,27 @@ def test_a_planted_fault_warns_once(late, kind, words):
     assert not Health.of(metrics(late, steps=2), []).warnings
 
 
+def test_retries_that_never_reach_first_attempts_warn_after_15_steps():
+    stuck = metrics({"solved": 0.0, "retries_that_helped": 0.8}, steps=20)
+    (warning,) = Health.of(stuck, []).warnings
+    assert warning["step"] == 25 and "Only retries succeed: 80%" in warning["text"]
+    assert not Health.of(stuck[10:24], []).warnings
+    stuck[20]["solved"] = 1 / 16
+    assert not Health.of(stuck, []).warnings
+
+
+@pytest.mark.parametrize("retries", [{}, {"retries_that_helped": 0.0}])
+def test_feedback_is_advised_only_to_a_method_that_does_not_retry(retries):
+    (warning,) = Health.of(metrics({**TIED, **retries}), []).warnings
+    assert ("a method with feedback" in warning["text"]) == (not retries)
+
+
 @pytest.mark.parametrize(
     "late",
     [
         {},
+        {"solved": 0.0, "retries_that_helped": 0.2},
+        {"solved": None, "retries_that_helped": 0.8},
         {**TIED, "loss/distill": 0.7},  # Every attempt fails, and the feedback teaches.
         {"grad_norm": 0.0, "grad_norm/critic": 0.5},
         {"entropy": 0.02, "solved": 0.97},
