@@ -5,7 +5,7 @@ import random
 import statistics
 
 import jaxrefl
-from jaxrefl import losses, methods, tasks
+from jaxrefl import methods, tasks
 from study import sql
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -31,7 +31,6 @@ BESIDE_TRL = "warmed"
 # Further forms on the API, also chosen with hindsight. Each lets a method learn unlikely tokens.
 REMEDIES = {
     "unfloored": ("rltf", {"floor": None}),
-    "ratio": ("critique-grpo", {"injected_loss": losses.shaped_ratio, "shaping": 1.0}),
     "forward": ("sdpo", {"divergence": jaxrefl.Divergence(alpha=0)}),
 }
 WORDING = sql.Wording(

@@ -11,9 +11,10 @@ from study import design, records, summary
 DOCS = pathlib.Path(__file__).parents[2] / "docs"
 _TITLES = {"sql": "SQL", "api": "An undocumented API"}
 _NOTES = {"warmed": ["with warm-up"], "slower": ["at 1e-5"], "wider": ["8 tasks a step"]}
-_NOTES |= {"control": ["foreign feedback"]}
+_NOTES |= {"control": ["foreign feedback"], "unfloored": ["no floor"], "forward": ["forward KL"]}
 _STYLES = {"grpo": "k:", "warmed": "k-", "control": "C7--"}
 _STYLES |= {"rltf": "C0-", "erl": "C2-", "critique-grpo": "C1-", "sdpo": "C3-"}
+_STYLES |= {"unfloored": "C0-.", "forward": "C3-."}
 
 
 def write():
