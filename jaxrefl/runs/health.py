@@ -80,7 +80,7 @@ def _no_gradient(first: Sequence[Record], last: Sequence[Record]) -> str | None:
     if not all(map(_is_idle, last)):
         return None
     start = f"No group has had a gradient for {_WINDOW} steps"
-    if _is_solved(last):
+    if (_mean(last, "solved") or 0) >= 0.9:
         return f"{start}: nearly every attempt succeeds. Stop, or go on to harder tasks."
     if _mean(last, "groups_without_gradient") == 1:
         other = "" if _values(last, "retries_that_helped") else "a method with feedback, "
@@ -108,12 +108,14 @@ def _is_idle(record: Record) -> bool:
 
 def _entropy_collapsed(first: Sequence[Record], last: Sequence[Record]) -> str | None:
     start, now = _mean(first, "entropy"), _mean(last, "entropy")
-    if start is None or now is None or now >= min(0.1 * start, 0.1) or _is_solved(last):
+    if start is None or now is None or now >= min(0.1 * start, 0.1):
+        return None
+    if (_mean(last, "solved") or 0) >= 0.5:  # A model that is learning short answers grows sure.
         return None
     if not any(record.get("sampled_tokens", 1) for record in last):  # As in fine-tuning.
         return None
     return (
-        f"Entropy has collapsed, from {start:.2f} to {now:.3f} nats a token, with tasks still "
+        f"Entropy has collapsed, from {start:.2f} to {now:.3f} nats a token, with most tasks "
         "unsolved: the model has stopped exploring. Lower the learning rate, or add a KL term or "
         "an entropy bonus."
     )
@@ -157,10 +159,6 @@ _RULES: dict[str, Callable[[Sequence[Record], Sequence[Record]], str | None]] = 
     "cut_off": _cut_off,
     "sampler_gap": _sampler_disagrees,
 }
-
-
-def _is_solved(records: Sequence[Record]) -> bool:
-    return (_mean(records, "solved") or 0) >= 0.9
 
 
 def _values(records: Sequence[Record], name: str) -> list[float]:

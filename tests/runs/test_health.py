@@ -58,7 +58,7 @@ def test_feedback_is_advised_only_to_a_method_that_does_not_retry(retries):
         {"solved": None, "retries_that_helped": 0.8},
         {**TIED, "loss/distill": 0.7},  # Every attempt fails, and the feedback teaches.
         {"grad_norm": 0.0, "grad_norm/critic": 0.5},
-        {"entropy": 0.02, "solved": 0.97},
+        {"entropy": 0.02, "solved": 0.75},
         {"entropy": 0.02, "sampled_tokens": 0},
         dict.fromkeys(HEALTHY),
     ],

@@ -35,7 +35,8 @@ class SDPO(Taught):
 
     Attributes:
       group_size: samples per task.
-      divergence: between teacher and student.
+      divergence: between teacher and student. The default hardly raises a token that the student
+        finds very unlikely. If the feedback names such tokens, use `Divergence(alpha=0)`.
       sampled: whether reverse KL is estimated from the sampled tokens alone, in its place.
       teacher: where its weights come from.
       success: the score from which a reply serves as a solution. None shows only feedback.
