@@ -74,6 +74,14 @@ def test_the_control_keeps_scores_and_gives_another_tasks_hint(name):
         assert "Hint: " in feedback.text and task.metadata["hint"] not in feedback.text
 
 
+@pytest.mark.parametrize("name", design.REMEDIES)
+def test_a_remedy_changes_one_field_of_its_method(name):
+    changed = design.changes(name)["method"]
+    default = design.experiment("tiny", "api", design.REMEDIES[name][0], 3e-5, 0).method
+    assert type(changed) is type(default)
+    assert sum(value != getattr(default, field) for field, value in vars(changed).items()) == 1
+
+
 def seeds(*curves, tokens=(0, 1100, 2100, 4100, 6100, 8100)):
     shared = {"tasks": 200, "tokens": tokens, "seconds": [x / 10 for x in tokens]}
     return summary.Seeds("sql", [{**shared, "first_attempt": curve} for curve in curves])

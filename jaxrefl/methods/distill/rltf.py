@@ -37,6 +37,7 @@ class RLTF(PolicyGradient):
       gamma: the share of the second reward that the first answer earns.
       distill: the coefficient of self-distillation, or a function of the step.
       floor: tokens whose log-probability without the feedback is below this are not distilled.
+        Use None if the feedback names what the model would never guess.
       predict: the coefficient of feedback modelling.
       show: how the feedback is shown.
       ask_feedback: how the policy is asked to write feedback.
