@@ -35,9 +35,8 @@ class Health:
         self._metrics.append(metrics)
         if len(self._metrics) < _WINDOW:
             return []
-        first, last = self._metrics[:_WINDOW], self._metrics[-_WINDOW:]
-        found = [(kind, rule(first, last)) for kind, rule in _RULES.items()]
-        found.append(("only_retries_succeed", _only_retries_succeed(self._metrics[-_PATIENCE:])))
+        seen = self._metrics
+        found = ((kind, rule(seen[:n], seen[-n:])) for kind, (rule, n) in _RULES.items())
         return [text for kind, text in found if text and self._add(kind, metrics["step"], text)]
 
     def evaluation(self, result: Record) -> list[str]:
@@ -142,7 +141,7 @@ def _sampler_disagrees(first: Sequence[Record], last: Sequence[Record]) -> str |
     )
 
 
-def _only_retries_succeed(last: Sequence[Record]) -> str | None:
+def _only_retries_succeed(first: Sequence[Record], last: Sequence[Record]) -> str | None:
     helped = _mean(last, "retries_that_helped") or 0
     if _values(last, "solved") != [0] * _PATIENCE or helped < 1 / 3:
         return None
@@ -153,11 +152,13 @@ def _only_retries_succeed(last: Sequence[Record]) -> str | None:
     )
 
 
-_RULES: dict[str, Callable[[Sequence[Record], Sequence[Record]], str | None]] = {
-    "no_gradient": _no_gradient,
-    "entropy_collapse": _entropy_collapsed,
-    "cut_off": _cut_off,
-    "sampler_gap": _sampler_disagrees,
+# Each rule, with how many of a run's first and last steps it reads.
+_RULES: dict[str, tuple[Callable[[Sequence[Record], Sequence[Record]], str | None], int]] = {
+    "no_gradient": (_no_gradient, _WINDOW),
+    "entropy_collapse": (_entropy_collapsed, _WINDOW),
+    "cut_off": (_cut_off, _WINDOW),
+    "sampler_gap": (_sampler_disagrees, _WINDOW),
+    "only_retries_succeed": (_only_retries_succeed, _PATIENCE),
 }
 
 
