@@ -1,6 +1,4 @@
-"""Does learning from feedback beat learning from reward alone?
-
-This is the study of docs/results/real-model.md.
+"""Which method learns most from a sampled token? This is the study of docs/results/which-method.md.
 
     python experiments/real_model.py [PART ...]
 
@@ -10,7 +8,6 @@ tables and plot from the stored results.
 """
 
 import contextlib
-import dataclasses
 import gc
 import itertools
 import pathlib
@@ -18,62 +15,64 @@ import shutil
 import sys
 
 import filelock
-from study import design, records, warm_start
+from study import design, records, summary, warm_start, word_problems
 
 import jaxrefl
 
 OUT = pathlib.Path("runs/real-model")
 WARM = OUT / "warm-model"
-PARTS = ("search", "sql", *design.FORMS, "trl", "control", "api", "remedies")
+SVAMP = OUT / "SVAMP.json"
+PARTS = ("screen", "recipe", "finalists", "trl", "words")
 
 
 def jobs(part):
-    """The task, name, method, learning rate and seed of each run whose settings are known."""
-    if part == "search":
-        return [("search", m, m, rate, 0) for m in design.METHODS for rate in design.RATES]
-    rates = design.best_rates(records.stored("search"))
-    if part in (*design.FORMS, "trl"):
-        chosen = [("sql", part, "grpo")]
-        rates["grpo"] = design.changes(part).get("learning_rate", rates.get("grpo"))
-    elif part == "control":
-        chosen = [("sql", part, design.best_method(records.stored("sql")))]
-    elif part == "remedies":
-        chosen = [("api", name, method) for name, (method, _) in design.REMEDIES.items()]
-    else:
-        chosen = [(part, method, method) for method in design.METHODS]
-    ready = [(*run, rates[run[2]]) for run in chosen if rates.get(run[2])]
-    return [(*run, seed) for seed, run in itertools.product(design.SEEDS, ready)]
+    """The task, name and seed of each run that can be known from the results so far."""
+    best, recipe = summary.finalists(), design.RECIPE
+    if part == "screen":
+        return [("sql", name, 0) for name in design.SCREENED]
+    if part == "words":  # A seed at a time, so that the table is whole as early as it can be.
+        arms = itertools.product(design.SEEDS, (recipe, "sft", "grpo", *best[:1]))
+        return [("words", word_problems.START, 0), *(("words", name, seed) for seed, name in arms)]
+    runs = {
+        "recipe": [
+            *(("sql", recipe), ("sql", "grpo"), ("verdicts", recipe)),
+            *(("api", recipe), ("api", "grpo")),
+            *(("sql", name) for name in design.ABLATIONS),
+            *(("foreign", recipe), ("answers", recipe)),
+        ],
+        "finalists": [
+            *(("sql", name) for name in best),
+            *(("sql", name + design.FASTER) for name in best[:1]),
+            *(("api", name) for name in best[:1]),
+        ],
+        "trl": [("sql", "trl")],
+    }
+    return [(*run, seed) for run in runs[part] for seed in design.SEEDS]
 
 
-def train(task, name, method, rate, seed):
-    e = design.experiment(WARM, task, method, rate, seed, control=name == "control")
-    e = dataclasses.replace(e, **design.changes(name))
+def train(task, name, seed, folder):
+    if task == "words":
+        return word_problems.run(name, seed, SVAMP, folder)
+    with filelock.FileLock(OUT / "warm.lock"):
+        if not WARM.exists():
+            lessons = warm_start.experiment(design.MODEL)
+            jaxrefl.export(jaxrefl.train(lessons, OUT / "warm-start"), WARM)
     if name == "trl":
         from study import trl_grpo
 
-        return trl_grpo.train(e)
-    run = jaxrefl.train(e, OUT / task / f"{name}-{rate:g}-{seed}")
-    return records.of_run(run, e.task_set.train)
+        return trl_grpo.train(design.experiment(WARM, task, "grpo", seed))
+    return records.of_run(jaxrefl.train(design.experiment(WARM, task, name, seed), folder))
 
 
-def free(task, name, rate, seed):
-    """The checkpoints of all runs would take 80 GB. Episodes and metrics stay."""
-    shutil.rmtree(OUT / task / f"{name}-{rate:g}-{seed}" / "checkpoints", ignore_errors=True)
-
-
-def take(task, name, method, rate, seed):
+def take(task, name, seed):
     """Runs the job, unless it is done or another process has it."""
-    key = {"name": name, "method": method, "rate": rate, "seed": seed}
-    lock = filelock.FileLock(OUT / f"{task}-{name}-{rate:g}-{seed}.lock", blocking=False)
+    key, folder = {"name": name, "seed": seed}, OUT / task / f"{name}-{seed}"
+    lock = filelock.FileLock(OUT / f"{task}-{name}-{seed}.lock", blocking=False)
     with contextlib.suppress(filelock.Timeout), lock:
         if not any(key.items() <= record.items() for record in records.stored(task)):
-            with filelock.FileLock(OUT / "warm.lock"):
-                if not WARM.exists():
-                    lessons = warm_start.experiment(design.MODEL)
-                    jaxrefl.export(jaxrefl.train(lessons, OUT / "warm-start"), WARM)
             print(task, key, flush=True)
-            records.store(task, key | train(task, name, method, rate, seed), OUT / "results.lock")
-            free(task, name, rate, seed)
+            records.store(task, key | train(task, name, seed, folder), OUT / "results.lock")
+            shutil.rmtree(folder / "checkpoints", ignore_errors=True)  # All would take 200 GB.
             gc.collect()
 
 

@@ -2,16 +2,20 @@
 
 import dataclasses
 import itertools
+import json
 import re
 
 import pytest
 import real_model
-from study import design, page, records, summary, warm_start
+import scipy.stats
+from study import design, forms, page, records, short_tasks, summary, warm_start, word_problems
 
 import jaxrefl
-from tests import common
+from jaxrefl.methods import lessons
+from jaxrefl.tasks import guidance
+from tests import common, scripted
 
-SQL = design.task_set("sql")
+SQL = short_tasks.with_answers("sql")
 
 
 def solved(reply, task):
@@ -22,7 +26,7 @@ def test_a_query_is_right_only_if_every_part_is():
     for task in SQL.held_out[:40]:
         form = r"SELECT (\w+)\((\w+)\) FROM orders WHERE (\w+) (\S+) (\d+)"
         right = re.fullmatch(form, task.answer).groups()
-        columns, number = design.TABLES["orders"].split(), int(right[-1])
+        columns, number = [*short_tasks.ORDERS.columns], int(right[-1])
         others = [("MAX", "MIN", "AVG", "SUM", "COUNT"), columns, columns]
         others += [(">", ">=", "<", "<=", "=", "!="), [str(number + x) for x in (-1, 0, 1, 10)]]
         for place, choices in enumerate(others):
@@ -48,82 +52,88 @@ def test_a_query_that_writes_or_runs_away_is_a_wrong_reply(reply):
     assert feedback.score == 0 and feedback.text.startswith("SQLite says")
 
 
-def test_the_warm_start_and_the_search_hold_no_reported_task():
+def test_the_warm_start_and_the_development_table_hold_no_reported_task():
     def asked(tasks):
         return {re.sub(r"\d+", "", task.prompt[-1].content) for task in tasks}
 
-    lessons = warm_start.lessons(400)
-    groups = [lessons, *map(design.task_set, design.BUDGETS)]
-    assert not any(asked(a) & asked(b) for a, b in itertools.combinations(groups, 2))
-    assert all(solved(t.answer, t) and not solved(t.metadata["wrong"], t) for t in lessons)
-    functions = {task.answer.split("(")[0] for task in design.task_set("api")}
-    assert len(functions) == 5 and not functions & {t.answer.split("(")[0] for t in lessons}
-    for name in design.TASKS:
-        given = design.task_set(name)
-        assert len(given.held_out) == 200 and not given.overlap()
+    taught = warm_start.lessons(400)
+    sets = [*map(short_tasks.with_answers, ("sql", "api", "development"))]
+    assert not any(asked(a) & asked(b) for a, b in itertools.combinations([taught, *sets], 2))
+    assert all(solved(t.answer, t) and not solved(t.metadata["wrong"], t) for t in taught)
+    functions = {task.answer.split("(")[0] for task in sets[1]}
+    assert len(functions) == 5 and not functions & {t.answer.split("(")[0] for t in taught}
+    assert all(len(given.held_out) == 100 and not given.overlap() for given in sets)
 
 
-@pytest.mark.parametrize("name", design.TASKS)
-def test_the_control_keeps_scores_and_gives_another_tasks_hint(name):
-    own = design.task_set(name)
-    control = design.with_foreign_feedback(own)
-    assert list(control.held_out) == list(own.held_out)
-    for task in control.train[:100]:
-        feedback = task.verifier("f(x=1)", task)
-        assert solved(task.answer, task) and feedback.score == 0
-        assert "Hint: " in feedback.text and task.metadata["hint"] not in feedback.text
+def test_the_warm_start_teaches_the_prompts_of_every_screened_method():
+    borrowed = {"distil": "sdpo", "vpd": "sdpo", "re-rest": "rltf"}
+    assert {borrowed.get(name, name) for name in design.SCREENED} <= set(forms.FORMS)
+    taught = warm_start.lessons(2 * len(forms.FORMS))
+    rows, _ = warm_start.Lessons().collect(scripted.actor(""), taught, None)
+    assert len(rows) > 2 * len(taught)
 
 
-@pytest.mark.parametrize("name", design.REMEDIES)
-def test_a_remedy_changes_one_field_of_its_method(name):
-    changed = design.changes(name)["method"]
-    default = design.experiment("tiny", "api", design.REMEDIES[name][0], 3e-5, 0).method
-    assert type(changed) is type(default)
-    assert sum(value != getattr(default, field) for field, value in vars(changed).items()) == 1
+@pytest.mark.parametrize("name", ["sql", "verdicts", "foreign"])
+def test_a_method_gets_only_the_feedback_that_its_task_names(name):
+    for task, whole in zip(design.TASKS[name]().train[:50], SQL.train, strict=False):
+        assert task.answer is None and not task.metadata and solved(whole.answer, task)
+        feedback = task.verifier("SELECT 1", task)
+        assert feedback.score == 0 and guidance.is_bare_verdict(feedback) == (name == "verdicts")
+        assert (whole.metadata["hint"] in feedback.text) == (name == "sql")
 
 
-def seeds(*curves, tokens=(0, 1100, 2100, 4100, 6100, 8100)):
-    shared = {"tasks": 200, "tokens": tokens, "seconds": [x / 10 for x in tokens]}
+@pytest.mark.parametrize("name", design.ABLATIONS)
+def test_an_ablation_changes_one_field_of_the_recipe(name):
+    changed, usual = design.method(name), design.method(design.RECIPE)
+    assert sum(value != getattr(usual, field) for field, value in vars(changed).items()) == 1
+
+
+def seeds(*curves, tokens=(0, 450, 750, 1100, 2100)):
+    shared = {"name": "no-groups", "tokens": tokens, "seconds": [x / 10 for x in tokens]}
     return summary.Seeds("sql", [{**shared, "first_attempt": curve} for curve in curves])
 
 
 def test_a_score_is_reached_at_the_first_evaluation_whose_mean_is_there():
-    rising = seeds(*([0.2, x, 0.8, 0.7, 0.8, x + 0.3] for x in (0.4, 0.5, 0.6)))
-    assert rising.target() == pytest.approx(0.8)
-    assert rising.cost(0.8) == (2100, 210) and rising.cost(0.55) == (2100, 210)
+    rising = seeds(*([0.2, x, 0.8, 0.7, x + 0.3] for x in (0.4, 0.5, 0.6)))
+    assert rising.cost(0.8) == (750, 75) and rising.cost(0.55) == (750, 75)
     assert rising.cost(0.81) is None
-    assert seeds(*([0.2] * 5 + [x] for x in (0.1, 0.3, 0.5))).target() is None
-    leap = seeds([0.1, 0.2, 0.3, 0.4, 0.5], tokens=(0, 2100, 4100, 6100, 8100))
-    assert leap.curves().tolist() == [[0.1, 0.2, 0.2, 0.3, 0.4, 0.5]]
+    leap = seeds([0, 1, 1], tokens=(0, 1000, 2100))
+    assert leap.curves().tolist() == [[0, 1, 1, 1, 1]]
+    assert leap.area() == pytest.approx(0.75, abs=1e-3)
 
 
-def test_seconds_from_other_processors_are_scaled_by_grpos_pace_on_them():
-    def runs(name, *timings):
-        tokens = {"name": name, "tokens": [0, 8000]}
-        return [{**tokens, "processor": p, "seconds": [0, seconds]} for p, seconds in timings]
-
-    stored = [
-        *runs("grpo", ("fast", 90), ("fast", 110), ("slow", 200)),
-        *runs("wider", ("slow", 1)),
-        *runs("sdpo", ("fast", 300), ("slow", 800), ("unknown", 500)),
-    ]
-    found = summary.by_name("sql", stored)
-    assert list(found) == ["grpo", "sdpo"]
-    seconds = found["sdpo"].curves("seconds")[:, -1]
-    assert seconds.tolist() == pytest.approx([300, 400, float("nan")], nan_ok=True)
+def test_a_paired_interval_is_students_and_widens_with_the_spread_of_seeds():
+    own, other = [1, 1, 1, 0, 1, 0, 1, 1], [1, 0, 0, 0, 1, 1, 0, 1]
+    expected = scipy.stats.ttest_rel(own, other).confidence_interval()
+    assert summary.paired([own] * 3, [other]) == pytest.approx((0.25, *expected))
+    same_by_task = summary.paired([[1] * 8, [0] * 8, [1] * 8], [[0] * 8])
+    assert same_by_task[2] - same_by_task[0] == pytest.approx(4.303 / 3, rel=1e-3)
 
 
 def test_the_pages_tables_are_the_stored_results():
-    text = (page.DOCS / "results/real-model.md").read_text()
-    assert text.count("<!-- end -->") == 4
-    emptied = re.sub(r"(?s)(?<=-->\n)\|.*?(?=<!-- end -->)", "", text)
-    assert "| By seed |" not in emptied and page.filled(emptied) == text
+    text = page.PAGE.read_text()
+    emptied = re.sub(r"(?s)(<!-- \w+ -->\n)\|.*?(?=<!-- end -->)", r"\1", text)
+    assert "| Seconds |" not in emptied and page.filled(emptied) == text
     assert page.plot().axes[0].get_lines()
 
 
+def test_supervised_training_gets_the_recipes_lessons_and_its_split(tmp_path):
+    rows = [
+        {"ID": f"p{n}", "Body": f"Ann has {n} pears.", "Question": "How many, with 2 more?"}
+        | {"Equation": f"( {n}.0 + 2.0 )", "Answer": n + 2.0}
+        for n in range(20)
+    ]
+    (data := tmp_path / "SVAMP.json").write_text(json.dumps(rows))
+    plain, written = (jaxrefl.tasks.load(x) for x in (data, word_problems.with_responses(data)))
+    assert [t.prompt for t in plain.held_out] == [t.prompt for t in written.held_out] != []
+    actor = scripted.actor("No idea.")
+    (lesson,) = lessons.from_solutions(actor, actor.attempt(plain.train[:1]))
+    assert lesson.reply == written.train[0].metadata["response"]
+
+
 def test_a_job_is_run_once_and_recorded(tmp_path, monkeypatch):
-    def small(model, task, method, rate, seed, control, experiment=design.experiment):
-        e = experiment("tiny", task, method, rate, seed, control=control)
+    def small(model, task, name, seed, experiment=design.experiment):
+        e = experiment("tiny", task, name, seed)
         evaluation = dataclasses.replace(e.evaluation, limit=2, at_tokens=(1,))
         sampling = jaxrefl.Sampling(max_new_tokens=6)
         changes = {"batch_size": 1, "steps": 2, "mesh": common.ONE_DEVICE}
@@ -133,10 +143,10 @@ def test_a_job_is_run_once_and_recorded(tmp_path, monkeypatch):
     monkeypatch.setattr(records, "FOLDER", tmp_path / "results")
     monkeypatch.setattr(design, "experiment", small)
     real_model.WARM.mkdir(parents=True)
-    assert real_model.jobs("sql") == real_model.jobs("control") == []
+    assert real_model.jobs("finalists") == []
     for _ in range(2):
-        real_model.take("sql", "grpo", "grpo", 1e-5, 0)
+        real_model.take("sql", "grpo", 0)
     (record,) = records.stored("sql")
-    run = jaxrefl.Run(real_model.OUT / "sql/grpo-1e-05-0")
+    run = jaxrefl.Run(real_model.OUT / "sql/grpo-0")
     assert record["steps"] == [0, 1, 2] and record["tokens"] == run.spent
     assert not run.checkpoints and run.episodes(2)

@@ -1,50 +1,65 @@
-"""The tables and the plot of docs/results/real-model.md, from the stored records."""
+"""The tables and the plot of docs/results/which-method.md, from the stored records."""
 
 import pathlib
 import re
 
+import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from study import design, records, summary
+from study import design, records, summary, word_problems
 
 DOCS = pathlib.Path(__file__).parents[2] / "docs"
-_TITLES = {"sql": "SQL", "api": "An undocumented API"}
-_NOTES = {"warmed": ["with warm-up"], "slower": ["at 1e-5"], "wider": ["8 tasks a step"]}
-_NOTES |= {"control": ["foreign feedback"], "unfloored": ["no floor"], "forward": ["forward KL"]}
-_STYLES = {"grpo": "k:", "warmed": "k-", "control": "C7--"}
-_STYLES |= {"rltf": "C0-", "erl": "C2-", "critique-grpo": "C1-", "sdpo": "C3-"}
-_STYLES |= {"unfloored": "C0-.", "forward": "C3-."}
+PAGE = DOCS / "results" / "which-method.md"
+_RECIPE = design.RECIPE
+_ABLATED = {
+    ("sql", _RECIPE): "Nothing",
+    ("sql", "whole-groups"): "Every task gets all four attempts: `first=4`",
+    ("sql", "usual-rate"): "Lessons at the usual rate: `lesson_rate=1`",
+    ("sql", "hot-retries"): "Retries at `temperature=1`",
+    ("sql", "no-groups"): "No groups, and so no GRPO: `group_size=1`",
+    ("verdicts", _RECIPE): "No retries, since the feedback is a bare verdict",
+    ("answers", _RECIPE): "Bare verdicts, but the tasks have answers",
+    ("foreign", _RECIPE): "The feedback of another task",
+}
 
 
 def write():
-    page = DOCS / "results/real-model.md"
-    page.write_text(filled(page.read_text()))
-    plot().savefig(DOCS / "images" / "real-model.png", dpi=110)
+    PAGE.write_text(filled(PAGE.read_text()))
+    plot().savefig(DOCS / "images" / "which-method.png", dpi=110)
 
 
 def filled(text):
     """`text` with each table between its marks, `<!-- NAME -->` and `<!-- end -->`."""
-    tables = {"search": _search(), "trl": _beside_trl()} | {t: _results(t) for t in design.TASKS}
+    tables = {
+        "sql": _sql,
+        "screen": _screen,
+        "ablations": _ablations,
+        "api": _api,
+        "trl": _beside_trl,
+        "words": _words,
+    }
     return re.sub(
-        r"(?s)(<!-- (\w+) -->\n).*?(<!-- end -->)", lambda m: f"{m[1]}{tables[m[2]]}{m[3]}", text
+        r"(?s)(<!-- (\w+) -->\n).*?(<!-- end -->)", lambda m: f"{m[1]}{tables[m[2]]()}{m[3]}", text
     )
 
 
 def plot():
-    tasks = {task: found for task in design.TASKS if (found := _stored(task))}
-    figure = Figure(figsize=(2 + 4.2 * len(tasks), 3.6), layout="constrained")
-    (panels,), lines = figure.subplots(1, len(tasks), sharey=True, squeeze=False), {}
-    for panel, (task, found) in zip(panels, tasks.items(), strict=True):
-        for name, seeds in found.items():
-            if name not in _STYLES:
-                continue
-            tokens, scores = seeds.curves("tokens").mean(axis=0), seeds.curves()
-            (line,) = panel.plot(tokens, scores.mean(axis=0), _STYLES[name], marker=".")
-            spread = scores.min(axis=0), scores.max(axis=0)
-            panel.vlines(tokens, *spread, color=line.get_color(), alpha=0.3, linewidth=1)
-            lines[_label(name, seeds).replace("`", "")] = line
-        panel.set(title=_TITLES[task], xlabel="Sampled tokens", xlim=(0, None), ylim=(-0.02, 1.02))
+    best, figure = summary.ranked()[: design.FINALISTS], Figure((10, 3.6), layout="constrained")
+    titles = {"sql": "SQL, with hints", "api": "An API that no first attempt gets right"}
+    styles = {_RECIPE: {"color": "C3", "linewidth": 2.5}, "grpo": {"color": "k"}}
+    styles |= {
+        name: {"color": f"C{c}", "linewidth": 1} for name, c in zip(best, "01249", strict=False)
+    }
+    panels, lines = figure.subplots(1, len(titles), sharey=True), {}
+    for panel, (task, title) in zip(panels, titles.items(), strict=True):
+        for name, style in styles.items():
+            if seeds := summary.of(task, name):
+                tokens, scores = seeds.curves("tokens").mean(axis=0), seeds.curves()
+                (lines[name],) = panel.plot(tokens, scores.mean(axis=0), marker=".", **style)
+                spread = scores.min(axis=0), scores.max(axis=0)
+                panel.vlines(tokens, *spread, color=style["color"], alpha=0.3, linewidth=1)
+        panel.set(title=title, xlabel="Sampled tokens", xlim=(0, None), ylim=(-0.02, 1.02))
         panel.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         panel.yaxis.set_major_formatter(ticker.PercentFormatter(1))
         panel.spines[["top", "right"]].set_visible(False)
@@ -54,66 +69,141 @@ def plot():
     return figure
 
 
-def _results(task):
-    found, rows = _stored(task), []
-    grpo = summary.baseline(found)
-    target = grpo.target() if grpo else None
-    for name, seeds in found.items():
-        if name != "trl":
-            first, within = seeds.curves()[:, -1], [r["within_k"] for r in seeds.runs]
-            each = ", ".join(f"{100 * x:.0f}" for x in first)
-            whole = [f"{seeds.curves(key)[:, -1].mean():.0f}" for key in ("steps", "seconds")]
-            reach = _reach(seeds, grpo, target) if target else []
-            rows.append(
-                [
-                    _label(name, seeds),
-                    _share(seeds, first),
-                    each,
-                    _share(seeds, within),
-                    *whole,
-                    *reach,
-                ]
-            )
-    head = ["Method", "First attempt, %", "By seed", "Within 3, %", "Steps", "Seconds"]
-    reach = [f"Tokens to {target:.1%}", "Seconds to it"] if target else []
-    return _table([*head, *reach], rows)
+def _sql():
+    best = summary.ranked()[: design.FINALISTS]
+    names = [_RECIPE, *best, *(name + design.FASTER for name in best), "grpo"]
+    rows = [
+        [_label(name), _share(seeds, 1000), _share(seeds), *_reach(seeds)]
+        for name in names
+        if (seeds := summary.of("sql", name))
+    ]
+    return _table(["Method", "After 1,000 tokens, %", "At the end, %", *_reach_head()], rows)
 
 
-def _reach(seeds, grpo, target):
-    """With the ratio to what GRPO itself needed."""
-    if not (cost := seeds.cost(target)):
-        return ["Not reached", ""]
-    return [f"{x:,.0f} ({x / own:.2f})" for x, own in zip(cost, grpo.cost(target), strict=True)]
+def _screen():
+    rows, shown = [], (1000, 2000, 4000, 8000)
+    for name in (_RECIPE, *summary.ranked(), "grpo"):
+        if seeds := summary.of("sql", name, [0]):
+            (run,) = seeds.runs
+            helped = run["mechanism"].get("retries_that_helped")
+            rates = [
+                seeds.area(),
+                *(seeds.at(point)[0] for point in shown),
+                run["within_k"],
+                helped,
+            ]
+            percents = ["" if rate is None else f"{100 * rate:.0f}" for rate in rates]
+            rows.append([f"`{name}`", *percents, str(run["seconds"][-1])])
+    rows.sort(key=lambda row: -int(row[1]))
+    head = ["Method", "Mean", *(f"{point:,}" for point in shown)]
+    return _table([*head, "Within 2", "Retries right", "Seconds"], rows)
+
+
+def _ablations():
+    rows = [
+        [label, _share(seeds, 700), _share(seeds, 2000), *_reach(seeds)]
+        for run, label in _ABLATED.items()
+        if (seeds := summary.of(*run))
+    ]
+    head = ["What is changed", "After 700 tokens, %", "After 2,000, %"]
+    return _table([*head, *_reach_head()], rows)
+
+
+def _api():
+    rows = [
+        [
+            _label(name),
+            _share(seeds, 1000),
+            _share(seeds),
+            f"{seeds.curves('seconds')[:, -1].mean():.0f}",
+        ]
+        for name in (_RECIPE, *summary.ranked(), "grpo")
+        if (seeds := summary.of("api", name))
+    ]
+    return _table(["Method", "After 1,000 tokens, %", "After 4,000, %", "Seconds"], rows)
 
 
 def _beside_trl():
-    found, rows = _stored("sql"), []
-    for name in [name for name in (design.BESIDE_TRL, "trl") if name in found]:
-        scores = 100 * found[name].curves().T
-        cells = [f"{x.mean():.0f} ({x.min():.0f} to {x.max():.0f})" for x in scores[1:]]
-        rows.append(["TRL" if name == "trl" else "jaxrefl", f"{scores[0].mean():.0f}", *cells])
-    return _table(["Tokens", "0", *(f"{x:,}" for x in design.points("sql"))], rows)
+    rows, shown = [], (0, 1000, 2000, 4000, 6000, 8000)
+    for label, name in (("jaxrefl", "grpo"), ("TRL", "trl")):
+        if not (seeds := summary.of("sql", name)):
+            return _table([], [])
+        scores = [100 * seeds.at(point) for point in shown]
+        rows.append([label, *(f"{x.mean():.0f} ({x.min():.0f} to {x.max():.0f})" for x in scores)])
+    return _table(["Tokens", *(f"{point:,}" for point in shown)], rows)
 
 
-def _search():
-    runs = records.stored("search")
-    scores = {(r["method"], r["rate"]): f"{100 * r['first_attempt'][-1]:.0f}" for r in runs}
-    scores |= {best: f"**{scores[best]}**" for best in design.best_rates(runs).items()}
-    rows = [[f"`{m}`", *(scores.get((m, x), "") for x in design.RATES)] for m in design.METHODS]
-    return _table(["Method", *(f"{x:.0e}".replace("-0", "-") for x in design.RATES)], rows)
+def _words():
+    """Only the seeds that every arm has are shown, so that the arms stay comparable."""
+    arms = {}
+    for run in records.stored("words"):
+        arms.setdefault(run["name"], []).append(run)
+    start = arms.pop(word_problems.START, None)
+    if not start:
+        return _table([], [])
+    count = min(map(len, arms.values()), default=0)
+    arms = {name: runs[:count] for name, runs in arms.items()}
+    rows = [
+        ["Before training", *_word_scores(start), "", "", "", f"{start[0]['reply_length']:.0f}", ""]
+    ]
+    for name, runs in sorted(arms.items(), key=lambda arm: -_digits(arm[1]).mean()):
+        gains = [
+            _interval(*summary.paired(_digits(runs), _digits(other)), sign="+")
+            if other and other is not runs
+            else ""
+            for other in (start, arms.get("grpo"))
+        ]
+        each = ", ".join(f"{100 * x:.0f}" for x in _digits(runs).mean(axis=1))
+        means = (np.mean([run[key] for run in runs]) for key in ("reply_length", "seconds"))
+        rows.append(
+            [_label(name), *_word_scores(runs), each, *gains, *(f"{x:,.0f}" for x in means)]
+        )
+    head = ["Method", "Right, %", "On new stories, %", "By seed", "Less the start", "Less `grpo`"]
+    return _table([*head, "Tokens a reply", "Seconds"], rows)
 
 
-def _stored(task):
-    return summary.by_name(task, records.stored(task))
+def _word_scores(runs):
+    right, is_new = _digits(runs), _digits(runs, "new_story")[0]
+    return [f"{100 * some.mean():.0f}" for some in (right, right[:, is_new])]
 
 
-def _label(name, seeds):
-    return ", ".join([f"`{seeds.runs[0]['method']}`", *_NOTES.get(name, [])])
+def _digits(runs, key="right"):
+    """[seeds, tasks]"""
+    return np.array([[digit == "1" for digit in run[key]] for run in runs])
 
 
-def _share(seeds, values):
-    numbers = sum(values) / len(values), *seeds.interval(values)
-    return "{:.0f} ({:.0f} to {:.0f})".format(*(100 * x for x in numbers))
+def _target():
+    """GRPO's seeds, and their final score."""
+    grpo = summary.of("sql", "grpo")
+    return grpo, grpo.curves()[:, -1].mean()
+
+
+def _reach_head():
+    return [f"Tokens to {_target()[1]:.0%}", "Seconds to it"]
+
+
+def _reach(seeds):
+    """With the ratio to what GRPO itself needed. Seconds from another processor are left out."""
+    grpo, target = _target()
+    if not (cost := seeds.cost(target)):
+        return ["Not reached", ""]
+    cells = [f"{x:,.0f} ({x / own:.2f})" for x, own in zip(cost, grpo.cost(target), strict=True)]
+    is_alike = len({run["processor"] for run in (*seeds.runs, *grpo.runs)}) == 1
+    return cells if is_alike else [cells[0], ""]
+
+
+def _label(name):
+    usual = name.removesuffix(design.FASTER)
+    return f"`{usual}`" + (", at four times the rate" if usual != name else "")
+
+
+def _share(seeds, point=None):
+    values = seeds.at(point or seeds.points[-1])
+    return _interval(values.mean(), *seeds.interval(values))
+
+
+def _interval(*numbers, sign=""):
+    return "{} ({} to {})".format(*(f"{round(100 * x):{sign}d}" for x in numbers))
 
 
 def _table(head, rows):

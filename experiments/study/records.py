@@ -1,6 +1,5 @@
 """What is kept of a run: one line of JSON in results/real_model/TASK.jsonl."""
 
-import collections
 import json
 import pathlib
 import platform
@@ -11,7 +10,7 @@ import filelock
 import numpy as np
 
 FOLDER = pathlib.Path(__file__).parent.parent / "results" / "real_model"
-_MECHANISMS = ("retries_that_helped", "unparsed_reflections", "groups_without_gradient")
+_WATCHED = ("retries_that_helped", "unparsed_reflections", "groups_without_gradient")
 
 
 def stored(task):
@@ -20,47 +19,53 @@ def stored(task):
 
 
 def store(task, record, lock):
-    rounded = json.loads(json.dumps(record), parse_float=lambda x: float(f"{float(x):.4g}"))
+    rounded = json.loads(json.dumps(record), parse_float=lambda x: float(f"{float(x):.3g}"))
     FOLDER.mkdir(exist_ok=True)
     with filelock.FileLock(lock):
-        every = sorted([*stored(task), rounded], key=lambda r: (r["name"], r["rate"], r["seed"]))
+        every = sorted([*stored(task), rounded], key=lambda r: (r["name"], r["seed"]))
         partial = FOLDER / f".{task}.partial"
         partial.write_text("".join(f"{json.dumps(r)}\n" for r in every))
         partial.replace(FOLDER / f"{task}.jsonl")
 
 
-def of_run(run, tasks):
-    """Seconds leave out evaluation. "other_right_replies" are where a reward hack would show."""
-    metrics, evaluations, spent = run.metrics, run.evaluations, run.spent
-    seconds = np.cumsum([0, *(line["seconds"] for line in metrics)])
-    values = {key: [m[key] for m in metrics if m.get(key) is not None] for key in _MECHANISMS}
-    answers = {task.id: task.answer for task in tasks}
-    episodes = [e for line in metrics for e in run.episodes(line["step"])]
-    return {
-        "processor": processor(),
+def of_run(run):
+    """Its lists have a value for each evaluation."""
+    evaluations, whole = run.evaluations, of_training(run)
+    steps = [e["step"] for e in evaluations]
+    return whole | {
         "tasks": evaluations[-1]["tasks"],
-        "steps": [e["step"] for e in evaluations],
-        "tokens": [spent[e["step"]] for e in evaluations],
-        "seconds": [round(seconds[e["step"]]) for e in evaluations],
+        "steps": steps,
+        "tokens": np.take(run.spent, steps).tolist(),
+        "seconds": np.take(_seconds(run), steps).tolist(),
         "first_attempt": [e["first_attempt"] for e in evaluations],
         "within_k": evaluations[-1]["within_k"],
-        "reward": [line["reward"] for line in metrics],
-        "trained_tokens": sum(line["trained_tokens"] for line in metrics),
-        "mechanism": {key: statistics.mean(some) for key, some in values.items() if some},
-        "warnings": [warning["kind"] for warning in run.warnings],
-        "other_right_replies": _other_right_replies(episodes, answers),
     }
 
 
-def _other_right_replies(episodes, answers):
-    """How many rewarded replies differ from the reference, and the commonest few of them."""
-    right = [(e["turns"][-1]["reply"], answers[e["task"]]) for e in episodes if e["score"] == 1]
-    others = collections.Counter(pair for pair in right if pair[0] != pair[1])
-    examples = [pair for pair, _ in others.most_common(3)]
-    return {"count": others.total(), "of": len(right), "examples": examples}
+def of_training(run):
+    metrics = run.metrics
+    values = {key: [m[key] for m in metrics if m.get(key) is not None] for key in _WATCHED}
+    return {
+        "processor": processor(),
+        "steps": len(metrics),
+        "tokens": run.spent[-1],
+        "seconds": _seconds(run)[-1],
+        "seconds_compiling": round(sum(line["seconds_compiling"] for line in metrics)),
+        "trained_tokens": sum(line["trained_tokens"] for line in metrics),
+        "mechanism": {key: statistics.mean(some) for key, some in values.items() if some},
+        "warnings": [warning["kind"] for warning in run.warnings],
+    }
+
+
+def _seconds(run):
+    """At the end of each step, from step 0. They leave out evaluating and compiling."""
+    each = [line["seconds"] - line["seconds_compiling"] for line in run.metrics]
+    return [round(total) for total in np.cumsum([0, *each])]
 
 
 def processor():
     info = pathlib.Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return found[1] if found else platform.processor()
+    if not info.exists():
+        return platform.processor()
+    fields = dict(re.findall(r"(?m)^(model name|cpu family)\s*: (.*)", info.read_text()))
+    return ", family ".join(filter(None, map(fields.get, ("model name", "cpu family"))))

@@ -1,34 +1,39 @@
 """From the records of a method's seeds to the figures that are reported."""
 
-import collections
 import dataclasses
+import math
 import statistics
 
 import numpy as np
+import scipy.special
 
 from jaxrefl.intervals import over_seeds
-from study import design
-
-_GRPO = ("grpo", *design.FORMS)
+from study import design, records
 
 
 @dataclasses.dataclass(frozen=True)
 class Seeds:
+    """The runs of one method on one task."""
+
     task: str
     runs: list[dict]
 
+    @property
+    def points(self):
+        """The start, and the totals of sampled tokens at which all the runs were evaluated."""
+        return (0, *design.points(self.task, self.runs[0]["name"]))
+
     def curves(self, key="first_attempt"):
         """[seeds, points]: at the start, and at the evaluation that each point brought about."""
-        totals = (0, *design.points(self.task))
-        return np.array([np.take(r[key], np.searchsorted(r["tokens"], totals)) for r in self.runs])
+        at = [np.take(r[key], np.searchsorted(r["tokens"], self.points)) for r in self.runs]
+        return np.array(at)
+
+    def at(self, point, key="first_attempt"):
+        """[seeds]"""
+        return self.curves(key)[:, self.points.index(point)]
 
     def interval(self, values):
         return over_seeds(values, self.runs[0]["tasks"])
-
-    def target(self):
-        """The final score, if its interval is clear of the start."""
-        start, *_, end = self.curves().T
-        return end.mean() if self.interval(end)[0] > start.mean() else None
 
     def cost(self, score):
         """The mean tokens and seconds at the first point where the mean reaches `score`, if any."""
@@ -37,32 +42,44 @@ class Seeds:
             return None
         return tuple(self.curves(key)[:, reached[0]].mean() for key in ("tokens", "seconds"))
 
-
-def baseline(found):
-    """The form of GRPO that ended highest, if there is one."""
-    forms = [found[name] for name in _GRPO if name in found]
-    return max(forms, key=lambda seeds: seeds.curves()[:, -1].mean(), default=None)
-
-
-def by_name(task, records):
-    """Each method's seeds, in the design's order. A method that lacks a seed is left out."""
-    names = dict.fromkeys((*_GRPO, *design.METHODS, *design.REMEDIES, "control", "trl"))
-    found = {name: [r for r in records if r["name"] == name] for name in names}
-    whole = {name: runs for name, runs in found.items() if len(runs) == len(design.SEEDS)}
-    slow = slowness(records)
-    return {name: Seeds(task, [_scaled(r, slow) for r in runs]) for name, runs in whole.items()}
+    def area(self):
+        """The mean success over the whole budget, with straight lines between the evaluations."""
+        each = []
+        for run in self.runs:
+            tokens = np.linspace(0, self.points[-1], 801)
+            each.append(np.interp(tokens, run["tokens"], run["first_attempt"]).mean())
+        return statistics.mean(each)
 
 
-def slowness(records):
-    """For each processor, GRPO's time per token as a multiple of that on the fastest."""
-    paces = collections.defaultdict(list)
-    for r in records:
-        if r["name"] in _GRPO and "batch_size" not in design.changes(r["name"]):
-            paces[r["processor"]].append(r["seconds"][-1] / r["tokens"][-1])
-    means = {processor: statistics.mean(some) for processor, some in paces.items()}
-    return {processor: pace / min(means.values()) for processor, pace in means.items()}
+def of(task, name, seeds=design.SEEDS):
+    """Those stored seeds of a method, or None if any is missing."""
+    runs = [run for run in records.stored(task) if run["name"] == name and run["seed"] in seeds]
+    return Seeds(task, runs) if len(runs) == len(seeds) else None
 
 
-def _scaled(run, slow):
-    """With the seconds of the fastest processor. They are NaN if GRPO never ran on the run's."""
-    return run | {"seconds": np.divide(run["seconds"], slow.get(run["processor"], np.nan))}
+def ranked():
+    """The screened methods that have run, from best to worst by their first seed."""
+    found = {name: seeds for name in design.SCREENED if (seeds := of("sql", name, [0]))}
+    return sorted(found, key=lambda name: -found[name].area())
+
+
+def finalists():
+    """The best of the screen, once it is complete."""
+    names = ranked()
+    return names[: design.FINALISTS] if len(names) == len(design.SCREENED) else []
+
+
+def paired(own, other):
+    """The mean difference between two [seeds, tasks] arrays of successes, and its 95% interval.
+
+    Both arms meet the same tasks, so each task is compared with itself. The margins for the choice
+    of tasks and for the seeds are Student's, and are added as independent errors.
+    """
+    differences = np.asarray(own, float) - np.asarray(other, float)
+    margins = [
+        scipy.special.stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / math.sqrt(len(means))
+        for means in (differences.mean(axis=0), differences.mean(axis=1))
+        if len(means) > 1
+    ]
+    mean, margin = differences.mean(), math.hypot(*margins)
+    return mean, mean - margin, mean + margin

@@ -19,7 +19,6 @@ def train(e):
         replies = [completion[0]["content"] for completion in completions]
         scores = [_score(reply, tasks[i]) for reply, i in zip(replies, index, strict=True)]
         progress.tokens += sum(map(len, completion_ids))
-        progress.record["reward"].append(sum(scores) / len(scores))
         return scores
 
     with tempfile.TemporaryDirectory() as folder:
@@ -69,9 +68,7 @@ class _Progress(transformers.TrainerCallback):
     def __init__(self, e):
         self.e, self.tokens, self.seconds = e, 0, 0.0
         self.record = {"processor": records.processor(), "tasks": len(e.task_set.held_out)}
-        self.record |= {
-            key: [] for key in ("steps", "tokens", "seconds", "first_attempt", "reward")
-        }
+        self.record |= {key: [] for key in ("steps", "tokens", "seconds", "first_attempt")}
 
     def on_train_begin(self, args, state, control, **given):
         self._evaluate(0, **given)

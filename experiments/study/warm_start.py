@@ -6,11 +6,13 @@ SQL wording of the reported tasks is in them.
 """
 
 import dataclasses
+import itertools
 import random
 
 import jaxrefl
-from jaxrefl import Message, methods, prompts, tasks
+from jaxrefl import Message, methods, tasks
 from study import sql
+from study.forms import FORMS
 
 # A request, and plausible names for its function, its number and its word; then the words.
 _REQUESTS = [
@@ -41,15 +43,15 @@ _WORDING = sql.Wording(
     tests={"is above": ">", "is below": "<", "is": "="},
     hint="The {shown} is in {first}, and the {filtered} is in {second}.",
 )
-_FORMS = ("retry", "critique", "reflection", "teacher", "solution")
 
 
 def lessons(size):
     rng = random.Random(0)
     call = tasks.function_calling(level=2, size=1, feedback="hint").train[0]
     drawn = [_query(rng) if i % 2 else _call(rng, call) for i in range(size)]
+    forms = itertools.cycle(form for form in FORMS for _ in ("call", "query"))
     return [
-        dataclasses.replace(t, id=f"lesson/{i}", metadata={**t.metadata, "form": _FORMS[i % 5]})
+        dataclasses.replace(t, id=f"lesson/{i}", metadata={**t.metadata, "form": next(forms)})
         for i, t in enumerate(drawn)
     ]
 
@@ -92,31 +94,11 @@ class Lessons(methods.SFT):
         failures = actor.grade(actor.write(tasks, wrong), wrong)
         pairs = [(task.prompt, task.answer) for task in tasks]
         for failure, other in zip(failures, [*tasks[1:], tasks[0]], strict=True):
-            pairs += _taught(failure, other)
+            pairs += FORMS[failure.task.metadata["form"]](failure, other)
         return actor.rows(actor.write(*zip(*pairs, strict=True))), state
 
 
-def _taught(failure, other):
-    """Contexts and their replies. `other` supplies the unrelated advice that ERL may remember."""
-    task, sdpo = failure.task, methods.SDPO()
-    form, (system, question) = task.metadata["form"], task.prompt
-    if form == "reflection":
-        hint = task.metadata["hint"]
-        memory = other.metadata["hint"] if len(hint) % 2 else system.content
-        asked = prompts.fill(methods.ERL().ask, failure, memory=memory)
-        advised = (Message("system", hint), question)
-        return [([asked], f"<prompt>{hint}</prompt>"), (advised, task.answer)]
-    solved = prompts.fill(sdpo.with_solution, failure, solution=task.answer)
-    show = {
-        "retry": methods.RLTF().show,
-        "critique": methods.CritiqueGRPO().show,
-        "teacher": prompts.Hint(sdpo.with_feedback),
-        "solution": prompts.hints({failure: solved}),
-    }[form]
-    return [(show(failure, task.prompt), task.answer)]
-
-
-def experiment(model, steps=50):
+def experiment(model, steps=58):
     return jaxrefl.Experiment(
         model=model,
         tasks=lessons(8 * steps),

@@ -118,7 +118,8 @@ class Actor(ActorBase):
         """New tries after `episodes`, which are attempts, retries or reflections on them.
 
         The environment is reset, the turns before `pivot` are replayed, and `show` decides what
-        the model is told. The step's metrics get the shares of retries that helped and that hurt.
+        the model is told. The step's metrics get the shares of retries that helped and that hurt,
+        unless `show` is `prompts.plain`, which only draws further samples.
         """
         plays = []
         for parent, turn in zip(episodes, np.broadcast_to(pivot, len(episodes)), strict=True):
@@ -130,6 +131,8 @@ class Actor(ActorBase):
             fields = {"pivot": int(turn), "guidance": functools.partial(show, parent)}
             plays += [_child(parent, turns=list(turns[:turn]), **fields) for _ in _copies(n)]
         retries = self._play(plays, role, model, sampling)
+        if show is prompts.plain:
+            return retries
         pairs = [(episodes[i // n].attempt, retry) for i, retry in enumerate(retries)]
         self.log(retries_that_helped=[retry.solved for before, retry in pairs if before.failed])
         if hurt := [retry.failed for before, retry in pairs if before.solved]:

@@ -75,8 +75,12 @@ class Learner:
         *,
         epochs: int = 1,
         minibatches: int = 1,
+        rate_factor: float = 1.0,
     ) -> None:
-        """Passes over `rows` `epochs` times, with `minibatches` optimizer steps in each pass."""
+        """Passes over `rows` `epochs` times, with `minibatches` optimizer steps in each pass.
+
+        These steps are taken at `rate_factor` times the learning rate.
+        """
         if epochs * minibatches > 1:  # Later updates must see the values from before the first.
             rows = self.prepare(rows, terms)
         rng = np.random.default_rng(random_key(self.seed, "minibatches", self.step))
@@ -84,7 +88,9 @@ class Learner:
         for _ in range(epochs):
             for some in split(rows, minibatches, rng):
                 moved = self.version != version
-                self.apply(self.gradients([*map(_without_gap, some)] if moved else some, terms))
+                gradients = self.gradients([*map(_without_gap, some)] if moved else some, terms)
+                self.apply(gradients, rate_factor)
+                del gradients  # There may be no room for them beside the next.
 
     def prepare(
         self, rows: Sequence[Row], terms: Sequence[Term] | None = None, *, old: bool = True
@@ -132,7 +138,7 @@ class Learner:
         return grads
 
     @mesh.unset()
-    def apply(self, gradients: Mapping[str, Tree]) -> bool:
+    def apply(self, gradients: Mapping[str, Tree], rate_factor: float = 1.0) -> bool:
         """One optimizer step for each model whose gradient is not zero.
 
         Without a gradient, momentum alone would go on moving the weights. If any gradient is not
@@ -154,7 +160,7 @@ class Learner:
             self.log.add("learning_rate", rate, role)
             if sizes[role] > 0:
                 with self.runner.stopwatch.timing("optimizer"):
-                    self._optimizer_step(role, grads, sizes[role], rate)
+                    self._optimizer_step(role, grads, sizes[role], rate * rate_factor)
         return True
 
     def learning_rate(self, role: str, step: int) -> float:

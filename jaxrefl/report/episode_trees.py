@@ -83,7 +83,7 @@ def group(step: int, records: Iterable[Record]) -> list[EpisodeTree]:
         for turn in record["turns"]:  # The ids are most of a record's memory, and are not shown.
             turn["tokens"] = len(turn.pop("ids"))
         if record["played"] and record["role"] != "graded":  # That is a given text, not a try.
-            if latest:
+            if latest and record["role"] != "resample":  # That was told nothing of the failure.
                 tree.before[record["id"]] = latest
             latest = record
         known[record["id"]] = (tree, latest)

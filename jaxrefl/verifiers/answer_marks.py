@@ -10,6 +10,7 @@ LONGEST = 2000  # In characters. With this limit and the next, a degenerate repl
 _MOST_MARKS = 24
 
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)\b\s*")
+_GOES_ON = re.compile(r"\d|\n[ \t]*+\w")
 _INNER_BOX = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*+)\}")
 _TAGS = [
     re.compile(
@@ -86,8 +87,9 @@ def boxes(reply: str) -> list[Mark]:
             end = box.end() + len(text)
         end = end or box.end()  # It never closes.
         found.append(Mark(notation.trimmed(text), "box", box.start(), end, _unit_at(reply, end)))
-    # An empty box, as in "I put it in \boxed{}", does not undo an earlier one.
-    return [box for box in found if box.text or reply[box.end - 2 : box.end] != "{}"] or found
+    # An empty box, as in "I put it in \boxed{}", undoes neither another box nor what follows it.
+    filled = [box for box in found if box.text or reply[box.end - 2 : box.end] != "{}"]
+    return filled or [box for box in found if not _GOES_ON.search(reply, box.end)]
 
 
 def _unit_at(reply: str, position: int) -> str:

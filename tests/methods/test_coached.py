@@ -1,10 +1,11 @@
 """The default method, on scripted replies."""
 
+import numpy as np
 import pytest
 
 import jaxrefl
 from jaxrefl import Feedback, Task, methods, tasks, verifiers
-from jaxrefl.methods.distill.coached import Habit
+from jaxrefl.methods.lessons import Habit
 from tests import common, scripted
 
 WORKING = "There are three boxes and each of them holds four pears, so I multiply these two to get"
@@ -26,12 +27,50 @@ def taught(one, script, habit=None):
     return [decode(span.tokens[:-1]) for span in spans], state
 
 
-def test_a_group_with_a_success_gets_a_policy_gradient_and_no_lesson():
-    actor = scripted.actor(["Lima", "Quito", "Quito", "Quito"])
+def test_a_task_that_is_solved_at_once_costs_one_reply():
+    actor = scripted.actor("Lima")
+    assert methods.Coached().collect(actor, [task(hint="A bean.")], Habit())[0] == []
+    assert len(actor.samplers["policy"].requests) == 1
+
+
+def test_after_a_bare_verdict_the_group_is_filled_and_gets_grpos_credit():
+    actor = scripted.actor(["Quito", "Lima", "Quito", "Quito"])
     rows, _ = methods.Coached().collect(actor, [task()], Habit())
     assert [row.terms for row in rows] == [("policy",)] * 4
     credit = [row.arrays["advantage"][0] for row in rows]
-    assert credit == pytest.approx([1.5, -0.5, -0.5, -0.5], abs=1e-4)
+    assert credit == pytest.approx([-0.5, 1.5, -0.5, -0.5], abs=1e-4)
+    assert len(set(actor.samplers["policy"].prompts)) == 1
+    assert not actor.logged.get("retries_that_helped")
+
+
+def test_a_right_retry_spares_the_rest_of_the_group():
+    actor = scripted.actor(lambda prompt: "Lima" if "A bean" in prompt else "Quito")
+    rows, _ = methods.Coached().collect(actor, [task(hint="A bean.")], Habit())
+    assert [row.terms for row in rows] == [("imitate",)]
+    assert [e.turns[0].temperature for e in actor.episodes] == [1, 0.3]
+
+
+def test_a_right_attempt_that_could_score_more_is_still_compared():
+    def brief(reply, task):
+        return Feedback(2 - len(reply) / 10, solved=True)
+
+    actor = scripted.actor(["Lima", "It is Lima", "Lima", "Lima", "Lima"])
+    rows, _ = methods.Coached().collect(actor, [task(verifier=brief)] * 2, Habit())
+    credit = [row.arrays["advantage"][0] for row in rows]
+    assert credit == pytest.approx([-1.5, 0.5, 0.5, 0.5], abs=1e-3)
+
+
+def test_lessons_move_the_weights_further_and_a_policy_gradient_does_not():
+    def moved(script, lesson_rate):
+        method = methods.Coached(lesson_rate=lesson_rate)
+        trainer = jaxrefl.Trainer(common.experiment(method, tasks=[task()], batch_size=1))
+        scripted.install(trainer, script)
+        before = np.array(trainer.inference.models["policy"].params["embedding"])
+        trainer.step()
+        return np.abs(trainer.inference.models["policy"].params["embedding"] - before).max()
+
+    assert moved("Quito", 4) == pytest.approx(4 * moved("Quito", 1), rel=0.01)
+    assert moved(["Quito", "Lima"], 4) == moved(["Quito", "Lima"], 1) > 0
 
 
 def test_with_only_an_answer_that_is_taught():
@@ -43,6 +82,13 @@ def test_a_worked_solution_comes_first_and_gets_the_answer_that_it_lacks():
     assert taught(solved, "7")[0] == ["3 * 4 is \\boxed{12}"]
     unfinished = task(solution="It lies on the coast.")
     assert taught(unfinished, "Quito")[0] == ["It lies on the coast.\n\nThe answer is Lima"]
+
+
+def test_an_equation_is_a_worked_solution():
+    row = {"Body": "Ann has 3 boxes of 4.", "Question": "How many?", "Equation": "( 3.0 * 4.0 )"}
+    (loaded,) = tasks.load([{**row, "Answer": 12.0}])
+    assert "3.0" not in loaded.prompt
+    assert taught(loaded, "7")[0] == ["( 3.0 * 4.0 )\n\nThe answer is \\boxed{12}"]
 
 
 def test_a_retry_that_read_the_hint_is_taught_without_it():

@@ -37,6 +37,12 @@ def test_a_retry_is_compared_with_the_try_before_its_reflection(before, after, c
     assert tree.changes() == changes
 
 
+def test_a_further_sample_that_is_right_has_fixed_nothing():
+    lucky = episode("b", 1, parent="a") | {"role": "resample"}
+    (tree,) = episode_trees.group(1, [episode("a", 0), lucky])
+    assert tree.changes() == set()
+
+
 def test_the_outcome_counts_where_a_reward_replaced_the_score():
     (tree,) = episode_trees.group(
         1, [episode("a", 3, outcome=0), episode("b", 0, parent="a", outcome=1)]

@@ -1,13 +1,15 @@
 """The settings that are chosen for the user, and what happens to them on resume."""
 
 import dataclasses
+import time
 
+import jax
 import numpy as np
 import optax
 import pytest
 
 import jaxrefl
-from jaxrefl import methods, models
+from jaxrefl import methods, models, stopwatch
 from jaxrefl.chat.chat_format import ChatFormat
 from jaxrefl.models import tiny
 from jaxrefl.training import defaults, settings_table
@@ -154,3 +156,14 @@ def test_a_step_reports_reply_lengths_and_where_its_time_went():
     phases = {name: x for name, x in metrics.items() if name.startswith("seconds/")}
     assert sum(phases.values()) == pytest.approx(metrics["seconds"])
     assert {name for name, x in phases.items() if not x} == {"seconds/scoring"}
+
+
+def test_a_compilation_is_counted_once_and_only_in_its_own_step():
+    watch, now = stopwatch.Stopwatch(), time.time()
+    spans = [("trace", 1, 2), ("trace", 3, 4), ("trace", 0.5, 5), ("backend_compile", 6, 8)]
+    for event, *times in spans:  # The first two are within the third.
+        name = f"/jax/core/compile/{event}_duration"
+        jax.monitoring.record_event_time_span(name, *(now + x * 1e-5 for x in times))
+    assert watch.metrics()["seconds_compiling"] == pytest.approx(6.5e-5, rel=0.05)
+    watch.reset()
+    assert watch.metrics()["seconds_compiling"] == 0

@@ -190,6 +190,8 @@ def test_a_reply_that_lists_or_denies_matches_none_of_its_numbers(reply):
         "Answer:\n1. She starts with 3 apples.\n2. With one more she has 4.",
         "answer: total cost is 4",
         r"\boxed{4}. I used \boxed{} as asked.",
+        "Step 3: Put the final answer in \\boxed{}.\nMelissa played 4 games.",
+        "Step 3: Put the final answer in \\boxed{}.\n\n\\boxed{} = 4",
         "So 3+1=$<<3+1=4>>4",
         "The answer is 4." + " Filler." * 400 + " Step 3.",
     ],

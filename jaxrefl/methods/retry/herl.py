@@ -29,6 +29,9 @@ class HeRL(RetriesWithShow, Injection):
     `context=prompts.plain` and `injected_loss=losses.shaped`. The checklist is the feedback's
     parts.
 
+    A rewrite that keeps its guidance raises nothing under the plain prompt, where it makes the
+    failures' advantages negative. If they are nearly right, the model unlearns their right tokens.
+
     Attributes:
       show: the context of a rewrite.
       temperature: the temperature at which rewrites are sampled.

@@ -88,7 +88,10 @@ class Names:
         "reasoning thinking",
         "thought chain_of_thought cot complex_cot",
     )
-    solution: Groups = ("solution", "worked_solution", "rationale", "explanation", "reasoning")
+    solution: Groups = (
+        *("solution", "worked_solution", "rationale", "explanation", "reasoning"),
+        *("equation", "formula"),
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
