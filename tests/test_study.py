@@ -124,7 +124,8 @@ def test_supervised_training_gets_the_recipes_lessons_and_its_split(tmp_path):
         for n in range(20)
     ]
     (data := tmp_path / "SVAMP.json").write_text(json.dumps(rows))
-    plain, written = (jaxrefl.tasks.load(x) for x in (data, word_problems.with_responses(data)))
+    both = data, word_problems.with_responses(data, tmp_path / "sft.json")
+    plain, written = map(jaxrefl.tasks.load, both)
     assert [t.prompt for t in plain.held_out] == [t.prompt for t in written.held_out] != []
     actor = scripted.actor("No idea.")
     (lesson,) = lessons.from_solutions(actor, actor.attempt(plain.train[:1]))

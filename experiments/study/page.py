@@ -73,11 +73,11 @@ def _sql():
     best = summary.ranked()[: design.FINALISTS]
     names = [_RECIPE, *best, *(name + design.FASTER for name in best), "grpo"]
     rows = [
-        [_label(name), _share(seeds, 1000), _share(seeds), *_reach(seeds)]
+        [_label(name), _share(seeds, 1000), _share(seeds, 8000), *_reach(seeds)]
         for name in names
         if (seeds := summary.of("sql", name))
     ]
-    return _table(["Method", "After 1,000 tokens, %", "At the end, %", *_reach_head()], rows)
+    return _table(["Method", "After 1,000 tokens, %", "After 8,000, %", *_reach_head()], rows)
 
 
 def _screen():
@@ -114,7 +114,7 @@ def _api():
         [
             _label(name),
             _share(seeds, 1000),
-            _share(seeds),
+            _share(seeds, 4000),
             f"{seeds.curves('seconds')[:, -1].mean():.0f}",
         ]
         for name in (_RECIPE, *summary.ranked(), "grpo")
@@ -197,8 +197,10 @@ def _label(name):
     return f"`{usual}`" + (", at four times the rate" if usual != name else "")
 
 
-def _share(seeds, point=None):
-    values = seeds.at(point or seeds.points[-1])
+def _share(seeds, point):
+    if point not in seeds.points:
+        return ""
+    values = seeds.at(point)
     return _interval(values.mean(), *seeds.interval(values))
 
 

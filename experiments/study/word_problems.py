@@ -26,7 +26,7 @@ def run(name, seed, data, folder):
         settings = [split, f"token_budget={BUDGET}", "evaluation.limit=0"]
         task = data
         if name == "sft":  # The lessons that the recipe writes, at the rate that it learns them.
-            task = with_responses(data)
+            task = with_responses(data, folder.with_suffix(".json"))
             settings += [f"learning_rate={1e-5 * jaxrefl.methods.Coached().lesson_rate:g}"]
         given = ["--model", MODEL, "--method", name, "--steps", BUDGET, "--seed", seed]
         changes = [word for setting in settings for word in ("--set", setting)]
@@ -57,11 +57,11 @@ def _story(row):
     return " ".join(re.findall(r"[a-z]+", row["Body"].lower()))
 
 
-def with_responses(data):
+def with_responses(data, path):
     rows = json.loads(data.read_text())
     for row in rows:
         row["response"] = f"{row['Equation']}\n\nThe answer is \\boxed{{{row['Answer']:.0f}}}"
-    path = data.with_stem(f"{data.stem}-with-responses")
+    path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps(rows))
     return path
 

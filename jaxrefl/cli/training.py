@@ -62,7 +62,8 @@ def _a_correction(finished: Run) -> list[str]:
             while parent := episodes.get(chain[0]["parent"]):
                 chain.insert(0, parent)
             is_sampled = retry["played"] and any(turn["ids"] for turn in retry["turns"])
-            if is_sampled and retry.get("solved") and chain[0].get("solved") is False:
+            has_fixed = retry.get("solved") and chain[0].get("solved") is False
+            if is_sampled and has_fixed and retry["role"] != "resample":
                 asked = _line("task", chain[0]["opening"][-1]["content"])
                 told = [line for episode in chain for line in _story(episode)]
                 return [f"A correction, at step {step}", asked, *told, ""]

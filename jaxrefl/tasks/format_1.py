@@ -29,7 +29,7 @@ _NAMES = Names(
         "solution",
     ),
     **dict.fromkeys(("text", "label", "topic", "passage", "choices", "history", "tools"), ()),
-    **dict.fromkeys(("question", "reasoning", "solution"), ()),
+    **dict.fromkeys(("question", "reasoning", "solution", "equation"), ()),
 )
 
 Rules: TypeAlias = Mapping[str, Any]

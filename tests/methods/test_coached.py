@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxrefl
-from jaxrefl import Feedback, Task, methods, tasks, verifiers
+from jaxrefl import Feedback, Message, Task, methods, tasks, verifiers
 from jaxrefl.methods.lessons import Habit
 from tests import common, scripted
 
@@ -88,6 +88,8 @@ def test_an_equation_is_a_worked_solution():
     row = {"Body": "Ann has 3 boxes of 4.", "Question": "How many?", "Equation": "( 3.0 * 4.0 )"}
     (loaded,) = tasks.load([{**row, "Answer": 12.0}])
     assert "3.0" not in loaded.prompt
+    (reasoned,) = tasks.load([{**row, "Answer": 12.0, "cot": "Three fours."}])
+    assert reasoned.metadata["solution"] == "Three fours."
     assert taught(loaded, "7")[0] == ["( 3.0 * 4.0 )\n\nThe answer is \\boxed{12}"]
 
 
@@ -97,6 +99,19 @@ def test_a_retry_that_read_the_hint_is_taught_without_it():
 
     assert taught(task(hint="It is also a bean."), script)[0] == ["Answer: Lima"]
     assert taught(task(hint="No help."), script)[0] == ["Lima"]
+
+
+@pytest.mark.parametrize("cue", ["Santiago", "a bean"])
+def test_an_example_and_the_feedbacks_words_each_get_a_retry_of_their_own(cue):
+    def helpful(reply, task):
+        example = (Message("user", "Capital of Chile?"), Message("assistant", "Santiago"))
+        return Feedback(float(reply == "Lima"), "It is a bean.", example=example)
+
+    def script(prompt):
+        assert not ("Santiago" in prompt and "a bean" in prompt)
+        return "Lima" if cue in prompt else "Quito"
+
+    assert taught(task(answer=None, verifier=helpful), script)[0] == ["Lima"]
 
 
 def test_a_task_that_calls_for_working_is_worked_out_from_its_answer():
@@ -112,6 +127,28 @@ def test_a_model_that_works_answers_out_is_not_taught_to_guess():
 
     assert taught(task(SUM, "12"), copies, Habit(worked=5, direct=1))[0] == []
     assert taught(task(SUM, "12"), copies)[0] == ["\\boxed{12}"]
+
+
+def test_an_answer_that_was_copied_from_the_feedback_is_no_lesson():
+    def telling(reply, task):
+        return Feedback(verifiers.answer(reply, task).score, "It is 12.", reveals_answer=True)
+
+    def copies(prompt):
+        return "\\boxed{12}" if "It is 12" in prompt else "7"
+
+    assert taught(task(SUM, "12", telling), copies, Habit(worked=1))[0] == []
+
+
+def test_a_reward_function_that_compares_replies_gets_whole_groups():
+    def majority(completions, **_):
+        return [float(completions.count(text) > len(completions) / 2) for text in completions]
+
+    actor = scripted.actor(["Quito", "Lima", "Lima", "Lima"])
+    rows, _ = methods.Coached().collect(
+        actor, [task(verifier=tasks.trl_rewards(majority))], Habit()
+    )
+    credit = [row.arrays["advantage"][0] for row in rows]
+    assert credit == pytest.approx([-1.5, 0.5, 0.5, 0.5], abs=1e-4)
 
 
 def test_a_whole_number_stored_with_a_decimal_point_is_read_as_the_model_writes_it():

@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from jaxrefl import Actor, Chat, Episode, Learner, Row, Task, Term, groups, losses, prompts, scores
+from jaxrefl.acting.group_grading import grades_groups
 from jaxrefl.errors import require
 from jaxrefl.field_checks import NonNegative, Positive
 from jaxrefl.methods import lessons
@@ -21,7 +22,7 @@ class Coached(PolicyGradient):
 
     Each task gets one attempt. If that fails, it goes down this list until something is right:
 
-    1. A retry that has read the feedback or the task's hint.
+    1. A retry that has read the feedback or the task's hint. A worked example is tried first.
     2. The rest of a group of attempts, which GRPO compares.
     3. The task's worked solution.
     4. A retry that is told the answer, and must then work it out (STaR, arXiv:2203.14465). Here a
@@ -36,10 +37,12 @@ class Coached(PolicyGradient):
 
     Attributes:
       group_size: the most attempts per task, not counting retries.
-      first: how many of them every task gets.
+      first: how many of them every task gets. With a `reward` or TRL's reward functions, which may
+        compare the replies of a group, it gets all.
       temperature: of retries. They are there to be right, and need not explore.
       lesson_rate: lessons have an update of their own, at the learning rate times this, times the
         share of tasks that gave one. Fine-tuning bears a rate at which a policy gradient collapses.
+        The two updates share Adam's momentum, so each gets some of the other's rate.
       with_feedback: added to the prompt of a retry, if the feedback is more than a verdict.
       with_answer: added to that prompt too, in step 4.
     """
@@ -67,10 +70,12 @@ class Coached(PolicyGradient):
         return Habit()
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Habit) -> tuple[list[Row], Habit]:
-        first = actor.attempt(tasks, self.first)
-        mended = self._right_retries(actor, actor.inform(_stuck(first), using=["hint"]))
+        is_graded_together = self.reward is not None or any(map(grades_groups, tasks))
+        n = self.group_size if is_graded_together else self.first
+        first = actor.attempt(tasks, n)
+        mended = self._right_retries(actor, actor.inform(_stuck(first), using=["hint"]), state)
         settled = _as_good_as_any(first)
-        attempts = self._whole_groups(actor, _apart_from(first, [*mended, *settled]))
+        attempts = _with_more(actor, _apart_from(first, [*mended, *settled]), self.group_size - n)
         credit = relative(actor, scores(attempts), groups(attempts))
         credited = [episode for episode, own in zip(attempts, credit, strict=True) if own]
         rows = self.rows(actor, credited, credit[credit != 0], terms=self.fed("policy"))
@@ -78,9 +83,8 @@ class Coached(PolicyGradient):
         habit = state.after([e for e in (*settled, *mended, *attempts) if e.solved])
         solutions = lessons.from_solutions(actor, _stuck(attempts))
         left = actor.inform(_apart_from(_stuck(attempts), solutions), using=["solution"])
-        to_work_out = {e for e in left if e.task.answer and lessons.calls_for_working(e, habit)}
-        with_news = [e for e in left if e in to_work_out or guidance.worked_solution(e.task)]
-        explained = self._right_retries(actor, with_news, to_work_out)
+        left_to_tell = [e for e in left if guidance.worked_solution(e.task) or _must_work(e, habit)]
+        explained = self._right_retries(actor, left_to_tell, habit, tell_answer=True)
         habit = habit.after([retry for retry in explained if lessons.shows_working(retry)])
         answers = lessons.from_answers(actor, _apart_from(left, explained), habit)
 
@@ -110,28 +114,41 @@ class Coached(PolicyGradient):
     def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
         return actor.retry(failures, show=prompts.as_example)
 
-    def _whole_groups(self, actor: Actor, begun: Sequence[Episode]) -> list[Episode]:
-        leaders, missing = [group[0] for group in grouped(begun)], self.group_size - self.first
-        return [*begun, *actor.retry(leaders, missing, show=prompts.plain, role="resample")]
-
     def _right_retries(
-        self, actor: Actor, failures: Sequence[Episode], told_answer: Collection[Episode] = ()
+        self, actor: Actor, failures: Sequence[Episode], habit: Habit, tell_answer: bool = False
     ) -> list[Episode]:
         """Retries the failures about which there is something to say. Returns the right ones."""
+        must_work = {e for e in failures if _must_work(e, habit)}
         told_more = {e for e in failures if not guidance.is_bare_verdict(e.feedback)}
+        told_answer = must_work if tell_answer else set()
         notes = ((self.with_feedback, told_more), (self.with_answer, told_answer))
 
-        def show(failure: Episode, context: Chat) -> Chat:
-            if failure.feedback.example:
-                return prompts.as_example(failure, context)
+        def in_words(failure: Episode, context: Chat) -> Chat:
             template = "\n".join(note for note, readers in notes if failure in readers)
             return prompts.Hint(template)(failure, context)
 
-        cool = dataclasses.replace(actor.sampling, temperature=self.temperature)
-        told = [e for e in failures if e in told_more or e in told_answer]
-        retries = actor.retry(told, show=show, sampling=cool)
-        right = (retry for retry in retries if retry.solved and not retry.truncated)
-        return [e for e in right if e.parent not in told_answer or lessons.shows_working(e)]
+        def right(some: Sequence[Episode], show: prompts.Show) -> list[Episode]:
+            cool = dataclasses.replace(actor.sampling, temperature=self.temperature)
+            retries = actor.retry(some, show=show, sampling=cool)
+            whole = (retry for retry in retries if retry.solved and not retry.truncated)
+            return [e for e in whole if e.parent not in must_work or lessons.shows_working(e)]
+
+        # Some models copy an example and others follow words. The two at once confuse both kinds.
+        with_example = [e for e in failures if e.feedback.example and not tell_answer]
+        copied = right(with_example, prompts.as_example) if with_example else []
+        told = [e for e in _apart_from(failures, copied) if e in told_more or e in told_answer]
+        return [*copied, *right(told, in_words)]
+
+
+def _must_work(failure: Episode, habit: Habit) -> bool:
+    """Whether a retry that only states the answer, as it may have read it, teaches guessing."""
+    return bool(failure.task.answer) and lessons.calls_for_working(failure, habit)
+
+
+def _with_more(actor: Actor, attempts: Sequence[Episode], n: int) -> list[Episode]:
+    """`attempts`, and `n` more in each of their groups."""
+    leaders = [group[0] for group in grouped(attempts)]
+    return [*attempts, *actor.retry(leaders, n, show=prompts.plain, role="resample")]
 
 
 def _as_good_as_any(attempts: Sequence[Episode]) -> list[Episode]:

@@ -50,6 +50,7 @@ class Names:
       tools: the tools on offer.
       reasoning: what the assistant thought before its reply.
       solution: a worked solution, beside the answer.
+      equation: the sum that gives the answer. It is the worked solution of a row that has no other.
     """
 
     prompt: Groups = (
@@ -88,10 +89,8 @@ class Names:
         "reasoning thinking",
         "thought chain_of_thought cot complex_cot",
     )
-    solution: Groups = (
-        *("solution", "worked_solution", "rationale", "explanation", "reasoning"),
-        *("equation", "formula"),
-    )
+    solution: Groups = ("solution", "worked_solution", "rationale", "explanation", "reasoning")
+    equation: Groups = ("equation",)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -202,7 +201,9 @@ class Columns:
             history=_first(spare, self.usual.history),
             tools=_first(spare, self.usual.tools),
             reasoning=_first(spare, self.usual.reasoning),
-            solution=_first(spare, (*self.usual.solution, *self.usual.reasoning)),
+            solution=_first(
+                spare, (*self.usual.solution, *self.usual.reasoning, *self.usual.equation)
+            ),
             metadata=tuple((n, plain_name(n) if plain_name(n) in _KEPT else n) for n in kept),
         )
 
