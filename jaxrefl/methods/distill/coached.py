@@ -92,8 +92,8 @@ class Coached(PolicyGradient):
         for name, some in (("retry", retries), ("solution", solutions), ("answer", answers)):
             actor.log(**{f"taught/{name}": len(some) / len(tasks)})
         written = actor.write([e.task for e in given], [e.reply for e in given])
-        options = {"terms": self.fed("imitate"), "share": len(retries + given) / len(tasks)}
-        imitated = functools.partial(actor.rows, temperature=1.0, **options)
+        share, terms = (len(retries) + len(given)) / len(tasks), self.fed("imitate")
+        imitated = functools.partial(actor.rows, terms=terms, temperature=1.0, share=share)
         return [*rows, *imitated(written), *imitated(retries, context=prompts.plain)], habit
 
     def learn(self, actor: Actor, learner: Learner, rows: Sequence[Row], state: Any) -> Any:
@@ -103,8 +103,10 @@ class Coached(PolicyGradient):
             super().learn(actor, learner, compared, state)
         if taught:  # Adam would take a full step for a single lesson, and overshoot.
             share = float(max(row.arrays["share"].max(initial=0) for row in taught))
-            passes = {"epochs": self.epochs, "minibatches": self.minibatches}
-            learner.update(taught, rate_factor=self.lesson_rate * share, **passes)
+            rate = self.lesson_rate * share
+            learner.update(
+                taught, epochs=self.epochs, minibatches=self.minibatches, rate_factor=rate
+            )
         return state
 
     @property
