@@ -19,7 +19,6 @@ TASKS = {
     "verdicts": functools.partial(short_tasks.with_verdicts, "sql"),
     "answers": functools.partial(short_tasks.with_verdicts, "sql", answers=True),
     "foreign": functools.partial(short_tasks.with_foreign_feedback, "sql"),
-    "development": functools.partial(short_tasks.with_feedback, "development"),
 }
 SCREENED = (
     *("sdpo", "erl", "rltf", "vpd", "distil", "re-rest", "r3l", "critique-grpo", "golf", "herl"),

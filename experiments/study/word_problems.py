@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import jaxrefl
+from jaxrefl.runs.files import read_lines
 from study import records
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -41,7 +42,7 @@ def run(name, seed, data, folder):
 
 def _of_evaluation(folder, data):
     """Each text of ones and zeros has a digit for each held-out problem, in the file's order."""
-    (result,), tasks = (_lines(folder / name) for name in ("eval.jsonl", "tasks.jsonl"))
+    (result,), tasks = (read_lines(folder / name) for name in ("eval.jsonl", "tasks.jsonl"))
     stories = {row["ID"]: _story(row) for row in json.loads(data.read_text())}
     held_out = [stories.pop(task["task"]) for task in tasks]
     trained = set(stories.values())
@@ -68,7 +69,3 @@ def with_responses(data, path):
 
 def _jaxrefl(*words):
     subprocess.run([sys.executable, "-m", "jaxrefl", *map(str, words)], check=True)
-
-
-def _lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
