@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from jaxrefl import tasks
-from jaxrefl.episodes import Message
 from jaxrefl.errors import UserError
+from jaxrefl.messages import Message
 from jaxrefl.tasks.files import json_files
 
 HEADER = ["question", "answer", "topic"]
@@ -255,6 +255,24 @@ def test_lines_are_counted_across_chunks(load, monkeypatch):
     monkeypatch.setattr(json_files, "_CHUNK", 7)
     with pytest.raises(UserError, match="line 22 has an empty"):
         load(json.dumps([*RECORDS, {"prompt": ""}], indent=1), "data.json")
+
+
+@pytest.mark.parametrize(
+    ("names", "is_refused"),
+    [
+        (["train-latest", "train_devices", "train_retrieval"], False),
+        (["train", "gsm8kTest"], True),
+        (["pretrain_train", "pretrain_validation"], True),
+    ],
+)
+def test_a_folder_is_refused_only_for_names_of_test_data(tmp_path, names, is_refused):
+    for name, record in zip(names, RECORDS, strict=False):
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps(record))
+    if is_refused:
+        with pytest.raises(UserError, match="both training and test data"):
+            tasks.load(tmp_path)
+    else:
+        assert len(tasks.load(tmp_path, held_out=0)) == len(names)
 
 
 def test_a_folder_is_read_in_the_order_of_its_files(tmp_path):

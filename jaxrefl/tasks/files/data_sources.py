@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import gzip
 import pickle
+import re
 import tempfile
 import weakref
 import zlib
@@ -30,7 +31,7 @@ _OTHER_FORMATS = {
     b"\xfd7zXZ": "compressed with xz. Unpack it",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the data with git lfs pull",
 }
-_HELD_OUT_NAMES = ("test", "val", "dev")
+_HELD_OUT_NAMES = ("test", "val", "valid", "validation", "eval", "dev")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,13 +108,17 @@ def _files(folder: epath.Path) -> list[epath.Path]:
     require(len(kinds) == 1, f"{folder} has files of several kinds ({', '.join(kinds)}). Name one.")
     names = {part.lower() for file in files for part in file.parts[len(folder.parts) :]}
     require(
-        not (
-            any("train" in n for n in names) and any(s in n for n in names for s in _HELD_OUT_NAMES)
-        ),
+        not (any("train" in name for name in names) and any(map(_names_held_out_data, names))),
         f"{folder} has both training and test data. Name the first, and give the second as "
         "held_out.",
     )
     return files
+
+
+def _names_held_out_data(name: str) -> bool:
+    """Beside "train" only a whole word counts, since train-latest.csv is no test."""
+    marks = "|".join(_HELD_OUT_NAMES)
+    return bool(re.search(rf"(?<![a-z])({marks})(?![a-z])" if "train" in name else marks, name))
 
 
 def _walk(folder: epath.Path) -> Iterator[epath.Path]:
