@@ -23,12 +23,9 @@ from .acting import Actor as Actor, Role as Role
 from .comparison import Comparison as Comparison, compare as compare
 from .endpoints import Endpoint as Endpoint
 from .episodes import (
-    Chat as Chat,
     Env as Env,
     Episode as Episode,
     Feedback as Feedback,
-    Message as Message,
-    Prompt as Prompt,
     Rewarded as Rewarded,
     Task as Task,
     Turn as Turn,
@@ -50,6 +47,7 @@ from .loop.schedule import Checkpoints as Checkpoints
 from .loop.trackers import Logging as Logging
 from .loop.trainable import Step as Step, Trainable as Trainable
 from .mesh import Mesh as Mesh
+from .messages import Chat as Chat, Message as Message, Prompt as Prompt
 from .models import LoRA as LoRA, Vision as Vision
 from .optim import Optimizer as Optimizer
 from .pictures import Picture as Picture, Video as Video

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxrefl import prompts
-from jaxrefl.episodes import Task, chat
+from jaxrefl.episodes import Task
 from jaxrefl.field_checks import Checked, NonNegative, Positive
+from jaxrefl.messages import chat
 
 __all__ = ["Embed", "Entry", "Memory", "Retrieval", "bag_of_words", "topic"]
 

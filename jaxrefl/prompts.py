@@ -13,9 +13,10 @@ import string
 from collections.abc import Callable, Mapping
 from typing import Annotated, TypeAlias
 
-from jaxrefl.episodes import REACHED, Chat, Episode, Feedback, Message, Prompt, chat
+from jaxrefl.episodes import REACHED, Episode, Feedback
 from jaxrefl.errors import UserError, unknown
 from jaxrefl.field_checks import Rule
+from jaxrefl.messages import Chat, Message, Prompt, chat
 from jaxrefl.quoting import (
     Text,
     joined,

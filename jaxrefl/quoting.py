@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from jaxrefl.episodes import IMAGE, Chat, Message, Prompt, chat
+from jaxrefl.messages import IMAGE, Chat, Message, Prompt, chat
 from jaxrefl.pictures import Picture
 
 Text: TypeAlias = str | Message

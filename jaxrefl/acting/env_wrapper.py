@@ -1,6 +1,7 @@
 """The base of an environment that stands between a model and another environment."""
 
-from jaxrefl.episodes import Env, Feedback, Prompt
+from jaxrefl.episodes import Env, Feedback
+from jaxrefl.messages import Prompt
 
 
 class EnvWrapper(Env):

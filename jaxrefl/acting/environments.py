@@ -11,7 +11,8 @@ from jaxrefl import hosts
 from jaxrefl.acting import partners
 from jaxrefl.acting.play import Play
 from jaxrefl.calls.workers import Failure, Workers
-from jaxrefl.episodes import Chat, Feedback, Task
+from jaxrefl.episodes import Feedback, Task
+from jaxrefl.messages import Chat
 from jaxrefl.tasks.environments.partner import Partnered
 
 _CLOSING_SECONDS = 10.0

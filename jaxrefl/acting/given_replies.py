@@ -9,8 +9,9 @@ from jaxrefl.acting.environments import Environments
 from jaxrefl.acting.play import Play
 from jaxrefl.acting.rollout import POLL_SECONDS, Renderer, make_turn
 from jaxrefl.calls.workers import Pool, Workers
-from jaxrefl.episodes import Chat, Message, Task, Turn, chat
+from jaxrefl.episodes import Task, Turn
 from jaxrefl.errors import require
+from jaxrefl.messages import Chat, Message, chat
 from jaxrefl.sampling.sampler import Reply
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 from jaxrefl import prompts
 from jaxrefl.acting.play import Play
-from jaxrefl.episodes import Chat, Episode, Message, Task
+from jaxrefl.episodes import Episode, Task
+from jaxrefl.messages import Chat, Message
 from jaxrefl.tasks.environments.partner import Partnered
 
 Speak = Callable[[str, Sequence[Chat], Sequence[Task]], Sequence[Episode]]

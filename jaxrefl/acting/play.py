@@ -4,7 +4,8 @@ import dataclasses
 import math
 from collections.abc import Callable
 
-from jaxrefl.episodes import Chat, End, Env, Episode, Feedback, Task, Turn, chat
+from jaxrefl.episodes import End, Env, Episode, Feedback, Task, Turn
+from jaxrefl.messages import Chat, chat
 from jaxrefl.prompts import Guide, guided
 
 

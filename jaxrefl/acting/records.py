@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxrefl import redaction
-from jaxrefl.episodes import Episode, Message, Turn
+from jaxrefl.episodes import Episode, Turn
+from jaxrefl.messages import Message
 from jaxrefl.strict_json import finite_or_none
 
 

@@ -15,7 +15,8 @@ from jaxrefl.calls.workers import Failure, Pool, Workers
 from jaxrefl.chat.reasoning import without_reasoning
 from jaxrefl.endpoints.client import Client, Query
 from jaxrefl.endpoints.protocol import Completion
-from jaxrefl.episodes import Chat, Feedback, Message, Turn
+from jaxrefl.episodes import Feedback, Turn
+from jaxrefl.messages import Chat, Message
 from jaxrefl.random_keys import random_key
 from jaxrefl.sampling import Sampling
 

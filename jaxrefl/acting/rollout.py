@@ -13,7 +13,8 @@ from jaxrefl.acting.environments import Environments
 from jaxrefl.acting.play import Play
 from jaxrefl.calls.failures import Failures
 from jaxrefl.calls.workers import Pool, Workers
-from jaxrefl.episodes import Chat, Feedback, Message, Turn
+from jaxrefl.episodes import Feedback, Turn
+from jaxrefl.messages import Chat, Message
 from jaxrefl.models import Model
 from jaxrefl.random_keys import random_key
 from jaxrefl.sampling import Sampling

@@ -10,8 +10,9 @@ from jaxrefl.acting.given_replies import given_turn
 from jaxrefl.acting.play import Play
 from jaxrefl.acting.rollout import POLL_SECONDS
 from jaxrefl.calls.workers import Pool, Workers
-from jaxrefl.episodes import Chat, Episode, Feedback
+from jaxrefl.episodes import Episode, Feedback
 from jaxrefl.errors import require
+from jaxrefl.messages import Chat
 
 Choose: TypeAlias = Callable[[dict[int, Episode]], Sequence[str | None]]
 """From the episodes that wait for a reply, by their place in the batch, to their next replies.

@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxrefl import Actor, Episode, Task, prompts
 from jaxrefl.audits.estimates import mean
-from jaxrefl.episodes import chat
 from jaxrefl.errors import require
 from jaxrefl.field_checks import Checked
+from jaxrefl.messages import chat
 from jaxrefl.verifiers.prose import has_words
 
 

@@ -16,8 +16,8 @@ from jaxrefl.chat.chat_format import ChatFormat, Ids
 from jaxrefl.chat.reasoning import OPEN, reasoning_in, without_reasoning
 from jaxrefl.chat.template import MessageDict, Template
 from jaxrefl.chat.tokenizer import GAP, GAP_ID, Tokenizer
-from jaxrefl.episodes import Chat, Message, with_calls
 from jaxrefl.errors import require
+from jaxrefl.messages import Chat, Message, with_calls
 
 CONTROLS = ("<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|call|>", "<|return|>")
 _START, _CHANNEL, _BODY, _END, _CALL, _RETURN = CONTROLS

@@ -24,8 +24,8 @@ from jaxrefl.chat.reasoning import (
 from jaxrefl.chat.rendering import ChatRenderer, sanitized
 from jaxrefl.chat.splicing import Splicer
 from jaxrefl.chat.tokenizer import GAP, Tokenizer
-from jaxrefl.episodes import Chat, Message, Prompt, chat
 from jaxrefl.errors import UserError, require
+from jaxrefl.messages import Chat, Message, Prompt, chat
 
 Ids = Sequence[int] | np.ndarray
 

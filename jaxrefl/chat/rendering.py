@@ -9,8 +9,8 @@ from jaxrefl.chat.adapting import AdaptedTemplate
 from jaxrefl.chat.pictures import PICTURE, PictureFormat
 from jaxrefl.chat.template import MessageDict, Template
 from jaxrefl.chat.tokenizer import GAP, MARK, Tokenizer, any_of
-from jaxrefl.episodes import Chat, Message, with_calls
 from jaxrefl.errors import require
+from jaxrefl.messages import Chat, Message, with_calls
 from jaxrefl.pictures import Picture
 
 # While the template runs, a control token's text inside a message is replaced by its id between

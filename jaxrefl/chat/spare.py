@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from jaxrefl.episodes import Message
+from jaxrefl.messages import Message
 
 
 def ranges(message: Message) -> Iterator[tuple[int, int]]:

@@ -13,7 +13,7 @@ from jaxrefl.chat.pictures import PictureFormat
 from jaxrefl.chat.reasoning import CLOSE, OPEN
 from jaxrefl.chat.rendering import ChatRenderer
 from jaxrefl.chat.tokenizer import GAP, GAP_ID
-from jaxrefl.episodes import Chat, Message
+from jaxrefl.messages import Chat, Message
 
 _NUMBERED_GAP = re.compile(f"{GAP}(\\d+){GAP}")
 _REASONING_START = re.compile(rf"\s*{OPEN}\s*(?:{CLOSE}\s*)?")

@@ -17,8 +17,8 @@ from jaxrefl.endpoints import protocol
 from jaxrefl.endpoints.connection import Connection, Outage, Refusal
 from jaxrefl.endpoints.protocol import Completion
 from jaxrefl.endpoints.settings import Endpoint
-from jaxrefl.episodes import Chat
 from jaxrefl.errors import TransientError, UserError
+from jaxrefl.messages import Chat
 from jaxrefl.sampling import Sampling
 
 _LONGEST_BACKOFF = 120.0  # The openai client waits no longer between tries.

@@ -10,7 +10,7 @@ from typing import Any
 from jaxrefl.calls.workers import Failure
 from jaxrefl.endpoints.settings import Endpoint
 from jaxrefl.endpoints.unsupported import LIMITS
-from jaxrefl.episodes import Chat, Message
+from jaxrefl.messages import Chat, Message
 from jaxrefl.pictures import Picture, sources
 from jaxrefl.quoting import joined
 from jaxrefl.sampling import Sampling

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrefl.episodes import Message, Task, chat
+from jaxrefl.episodes import Task
+from jaxrefl.messages import Message, chat
 from jaxrefl.tasks.lazy import LazyTasks, graders, representatives
 from jaxrefl.tasks.sets import identity, key_of, keys_of, selected
 

@@ -13,7 +13,8 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 
 from jaxrefl import prompts
-from jaxrefl.episodes import Episode, Message
+from jaxrefl.episodes import Episode
+from jaxrefl.messages import Message
 from jaxrefl.quoting import Text, joined, spared
 
 _ROLES = ("system", "user", "assistant", "tool")

@@ -5,10 +5,11 @@ import string
 from collections.abc import Iterable, Mapping, Sequence
 
 from jaxrefl import prompts
-from jaxrefl.episodes import Chat, Episode, Feedback, Prompt, Task, Turn, chat
+from jaxrefl.episodes import Episode, Feedback, Task, Turn
 from jaxrefl.errors import require
 from jaxrefl.field_checks import Checked
 from jaxrefl.judges.cases import Case
+from jaxrefl.messages import Chat, Prompt, chat
 from jaxrefl.sampling import Sampling
 
 

@@ -9,11 +9,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jaxrefl.episodes import Episode, Feedback, Message, Task, Turn
+from jaxrefl.episodes import Episode, Feedback, Task, Turn
 from jaxrefl.errors import require
 from jaxrefl.field_checks import Positive
 from jaxrefl.judges.cases import Case
 from jaxrefl.judges.judging import Judge
+from jaxrefl.messages import Message
 from jaxrefl.random_keys import random_key
 
 Criteria: TypeAlias = str | Sequence[str] | Mapping[str, float]

@@ -8,8 +8,9 @@ import dataclasses
 from collections.abc import Sequence
 
 from jaxrefl import Episode, Task
-from jaxrefl.episodes import REACHED, Chat, chat
+from jaxrefl.episodes import REACHED
 from jaxrefl.errors import UserError, require
+from jaxrefl.messages import Chat, chat
 
 
 def check(tasks: Sequence[Task]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from jaxrefl import Actor, Chat, Episode, Sampling, Task, prompts
 from jaxrefl.acting import informing
-from jaxrefl.episodes import chat
+from jaxrefl.messages import chat
 from jaxrefl.methods.credit import chains
 
 

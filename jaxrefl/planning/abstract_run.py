@@ -11,13 +11,13 @@ import numpy as np
 from jax.stages import Traced
 
 from jaxrefl import built_in, mesh, models, optim
-from jaxrefl.episodes import chat
 from jaxrefl.learning import feeding, forward_passes, gradient_pass, long_rows, shapes
 from jaxrefl.learning.compute import OPS, Compute
 from jaxrefl.learning.moe import Balance
 from jaxrefl.learning.packing import MicroBatch, Pack, Slots
 from jaxrefl.learning.runner import Runner
 from jaxrefl.learning.terms import Term
+from jaxrefl.messages import chat
 from jaxrefl.models.families import read_config
 from jaxrefl.models.source import find
 from jaxrefl.planning.topology import StandIn

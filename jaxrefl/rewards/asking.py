@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from jaxrefl import prompts
 from jaxrefl.acting import Actor
-from jaxrefl.episodes import Episode, Prompt
+from jaxrefl.episodes import Episode
 from jaxrefl.judges import Case, Judge, judging
+from jaxrefl.messages import Prompt
 
 
 def answers(

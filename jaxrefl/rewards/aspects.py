@@ -9,9 +9,10 @@ import numpy as np
 from jaxrefl.acting import Actor, Role
 from jaxrefl.acting.rewarding import Reward
 from jaxrefl.acting.roles import named
-from jaxrefl.episodes import Episode, Task, chat, groups
+from jaxrefl.episodes import Episode, Task, groups
 from jaxrefl.errors import UserError, require
 from jaxrefl.field_checks import NonNegative
+from jaxrefl.messages import chat
 from jaxrefl.quoting import with_pictures_of
 from jaxrefl.rewards import reading
 from jaxrefl.rewards.basic import Transform

@@ -11,10 +11,11 @@ from jaxrefl import prompts
 from jaxrefl.acting import Actor, Role
 from jaxrefl.acting.rewarding import Reward, Source
 from jaxrefl.acting.roles import named
-from jaxrefl.episodes import Chat, Episode, Rewarded, Task
+from jaxrefl.episodes import Episode, Rewarded, Task
 from jaxrefl.errors import require
 from jaxrefl.field_checks import NonNegative
 from jaxrefl.judges import Rubric
+from jaxrefl.messages import Chat
 from jaxrefl.rewards import reading
 from jaxrefl.rewards.basic import Outcome, values
 from jaxrefl.rewards.reading import Step

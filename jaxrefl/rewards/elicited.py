@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from jaxrefl import prompts
 from jaxrefl.acting import Actor, Role
 from jaxrefl.acting.roles import named
-from jaxrefl.episodes import Episode, Message, Rewarded
+from jaxrefl.episodes import Episode, Rewarded
 from jaxrefl.field_checks import NonNegative, Positive
 from jaxrefl.judges import Case, judging
+from jaxrefl.messages import Message
 from jaxrefl.rewards.rubrics import Criterion, Rubrics, own_rubric
 
 _WEIGHT = re.compile(r"\s*\(\s*(?:weight:?\s*)?(\d{1,3})\s*\)\W*$", re.IGNORECASE)

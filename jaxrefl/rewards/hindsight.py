@@ -10,8 +10,9 @@ from jaxrefl import prompts
 from jaxrefl.acting import Actor, Role
 from jaxrefl.acting.rewarding import Reward
 from jaxrefl.acting.roles import named
-from jaxrefl.episodes import Episode, Message
+from jaxrefl.episodes import Episode
 from jaxrefl.judges import Case, Judge, Rubric
+from jaxrefl.messages import Message
 from jaxrefl.rewards import asking
 from jaxrefl.rewards.basic import values
 

@@ -11,8 +11,9 @@ from jaxrefl import prompts
 from jaxrefl.acting import Actor, Role
 from jaxrefl.acting.rewarding import Reward
 from jaxrefl.acting.roles import named
-from jaxrefl.episodes import Chat, Episode, Rewarded, Task, chat
+from jaxrefl.episodes import Episode, Rewarded, Task
 from jaxrefl.errors import require
+from jaxrefl.messages import Chat, chat
 from jaxrefl.rewards import reading
 from jaxrefl.rewards.basic import spreads
 from jaxrefl.rewards.teachable import Teachable

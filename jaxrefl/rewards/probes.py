@@ -10,9 +10,10 @@ import scipy.special
 
 from jaxrefl.acting import Actor
 from jaxrefl.acting.rewarding import Reward
-from jaxrefl.episodes import Episode, Rewarded, chat, groups
+from jaxrefl.episodes import Episode, Rewarded, groups
 from jaxrefl.errors import require
 from jaxrefl.field_checks import NonNegative, Positive
+from jaxrefl.messages import chat
 from jaxrefl.rewards import reading
 from jaxrefl.rewards.reward_models import Model
 from jaxrefl.rewards.sycophancy_examples import sycophancy_examples

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrefl.acting import Actor
-from jaxrefl.episodes import Chat, Episode, Message
+from jaxrefl.episodes import Episode
 from jaxrefl.errors import UserError, require
+from jaxrefl.messages import Chat, Message
 from jaxrefl.rows import Row, Span
 
 LINES = r"\n+"

@@ -10,9 +10,9 @@ import numpy as np
 from jaxrefl import Actor, Chat, Env, Episode, Message, Picture, Task, prompts
 from jaxrefl.acting.environments import kind_of
 from jaxrefl.chat.reasoning import without_reasoning
-from jaxrefl.episodes import IMAGE, chat
 from jaxrefl.errors import require
 from jaxrefl.field_checks import AtLeastTwo
+from jaxrefl.messages import IMAGE, chat
 from jaxrefl.pictures import Video
 from jaxrefl.strategies.retry import UntilSolved
 from jaxrefl.tasks import demonstration

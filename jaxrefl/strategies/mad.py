@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from jaxrefl import Actor, Episode, Role, Task, parsers, prompts
 from jaxrefl.acting import roles
-from jaxrefl.episodes import chat
 from jaxrefl.errors import require
 from jaxrefl.field_checks import Positive
+from jaxrefl.messages import chat
 from jaxrefl.strategies.answers import final_answer
 from jaxrefl.strategies.lockstep import Lockstep, PerTask
 

@@ -6,7 +6,8 @@ import json
 import re
 from collections.abc import Mapping, Sequence, Set
 
-from jaxrefl.episodes import Feedback, Message, Task, chat
+from jaxrefl.episodes import Feedback, Task
+from jaxrefl.messages import Message, chat
 from jaxrefl.pictures import Picture, Video
 from jaxrefl.tasks.lazy import LazyTasks
 

@@ -12,8 +12,9 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from jaxrefl.episodes import Task, chat
+from jaxrefl.episodes import Task
 from jaxrefl.errors import UserError
+from jaxrefl.messages import chat
 from jaxrefl.tasks import loader
 from jaxrefl.tasks.files.column_names import Columns, Names
 from jaxrefl.tasks.lazy import LazyTasks, Origin

@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from jaxrefl.bounds import MOST_TASKS
-from jaxrefl.episodes import Feedback, FeedbackLevel, Message, Task, Verifier
+from jaxrefl.episodes import Feedback, FeedbackLevel, Task, Verifier
 from jaxrefl.errors import require
+from jaxrefl.messages import Message
 from jaxrefl.tasks.feedback_levels import leveled
 from jaxrefl.tasks.sets import TaskSet
 

@@ -2,7 +2,8 @@
 
 import re
 
-from jaxrefl.episodes import Chat, Feedback, Task
+from jaxrefl.episodes import Feedback, Task
+from jaxrefl.messages import Chat
 
 # A text of these words alone says that a reply was wrong, and nothing of what would be right.
 _VERDICT_WORDS = frozenset(

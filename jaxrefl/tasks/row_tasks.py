@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrefl.episodes import Message, Prompt, Task, chat
+from jaxrefl.episodes import Task
+from jaxrefl.messages import Message, Prompt, chat
 from jaxrefl.tasks.answer_format import AnswerFormat
 from jaxrefl.tasks.files.answer_fields import AnswerReader
 from jaxrefl.tasks.files.row_parser import ParsedRow

@@ -12,8 +12,9 @@ from typing import Any, overload
 
 import numpy as np
 
-from jaxrefl.episodes import IMAGE, Task, chat
+from jaxrefl.episodes import Task
 from jaxrefl.errors import require
+from jaxrefl.messages import IMAGE, chat
 from jaxrefl.tasks import digests
 from jaxrefl.tasks.lazy import LazyTasks, Origin, TaskTable, chain, graders
 

@@ -16,7 +16,8 @@ import numpy as np
 from jaxrefl import mesh
 from jaxrefl.chat.chat_format import ChatFormat
 from jaxrefl.chat.reasoning import REASONING_TAGS
-from jaxrefl.episodes import Message, Task, chat
+from jaxrefl.episodes import Task
+from jaxrefl.messages import Message, chat
 from jaxrefl.models import DecoderConfig, ModelInfo
 from jaxrefl.quoting import pictures_in
 from jaxrefl.tasks import guidance

@@ -10,7 +10,7 @@ import pytest
 
 from jaxrefl import Env, Feedback, Task, methods, models, prompts, tasks
 from jaxrefl.chat.tokenizer import JsonTokenizer
-from jaxrefl.episodes import Message
+from jaxrefl.messages import Message
 from jaxrefl.models import ChatFormat, tiny
 from jaxrefl.sampling.sampler import Reply
 from jaxrefl.tasks.tools.call_syntax import Call, parse

@@ -7,8 +7,8 @@ import pytest
 
 from jaxrefl import methods, tasks
 from jaxrefl.chat.tokenizer import JsonTokenizer
-from jaxrefl.episodes import Message
 from jaxrefl.errors import UserError
+from jaxrefl.messages import Message
 from jaxrefl.models import ChatFormat, tiny
 from tests import scripted
 from tests.acting.test_multi_turn import published

@@ -13,7 +13,7 @@ import transformers
 
 from jaxrefl import Message, models
 from jaxrefl.chat.channels import CONTROLS
-from jaxrefl.episodes import with_calls
+from jaxrefl.messages import with_calls
 from jaxrefl.models import tiny
 from jaxrefl.tasks import Toolbox
 from jaxrefl.training.defaults import thinks

@@ -6,8 +6,8 @@ import pytest
 import tokenizers
 
 from jaxrefl.chat.tokenizer import JsonTokenizer
-from jaxrefl.episodes import Message
 from jaxrefl.errors import UserError
+from jaxrefl.messages import Message
 from jaxrefl.models import ChatFormat, tiny
 
 START, END, TURN, AB = 256, 257, 258, 259

@@ -9,7 +9,7 @@ import tokenizers
 import transformers
 
 from jaxrefl.chat.loading import read_chat
-from jaxrefl.episodes import Message
+from jaxrefl.messages import Message
 from jaxrefl.models.source import ModelFolder
 
 CORPUS = ["the cat sat on the mat", "a dog and a cat ran 12 miles", "user assistant"] * 5

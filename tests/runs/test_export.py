@@ -15,9 +15,10 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 import jaxrefl
 from jaxrefl import LoRA, UserError, models, testbed
 from jaxrefl.derived import sources
-from jaxrefl.episodes import Message, Task
+from jaxrefl.episodes import Task
 from jaxrefl.evaluation.overlap import Seen
 from jaxrefl.exporting import export, tensors
+from jaxrefl.messages import Message
 from jaxrefl.models import layout, stored, tiny, weights
 from jaxrefl.training.resuming import trained_tasks
 from tests import common

@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from jaxrefl import tasks
-from jaxrefl.episodes import Message, Task
+from jaxrefl.episodes import Task
 from jaxrefl.errors import UserError
+from jaxrefl.messages import Message
 from jaxrefl.training.description import describe
 from tests import scripted
 

@@ -8,8 +8,8 @@ import re
 import pytest
 
 from jaxrefl import Env, Task, prompts, tasks
-from jaxrefl.episodes import chat
 from jaxrefl.errors import UserError
+from jaxrefl.messages import chat
 from jaxrefl.tasks.environments import expert_turns
 from jaxrefl.tasks.tools.call_syntax import Call
 from tests import scripted

@@ -6,7 +6,7 @@ import pytest
 
 from jaxrefl import Feedback, Task, prompts, tasks
 from jaxrefl.acting.records import episode_record
-from jaxrefl.episodes import Message
+from jaxrefl.messages import Message
 from jaxrefl.tasks.feedback_levels import LEVELS, at_level, copied_answer, leveled
 from tests import scripted
 

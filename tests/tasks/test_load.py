@@ -6,8 +6,8 @@ import re
 import pytest
 
 from jaxrefl import tasks, verifiers
-from jaxrefl.episodes import Message
 from jaxrefl.errors import UserError
+from jaxrefl.messages import Message
 
 GOOD = '{"prompt": "2 + 2?", "answer": "4"}'
 RUSSIAN = "\u041f\u0440\u0438\u0432\u0435\u0442, \u043c\u0438\u0440! " * 3

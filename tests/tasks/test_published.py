@@ -3,8 +3,8 @@
 import pytest
 
 from jaxrefl import methods, tasks
-from jaxrefl.episodes import Message
 from jaxrefl.errors import UserError
+from jaxrefl.messages import Message
 
 ASK, YES, NO = (
     {"role": role, "content": text}

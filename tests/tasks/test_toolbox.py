@@ -11,8 +11,8 @@ import pytest
 
 from jaxrefl import Sampling, Task, tasks
 from jaxrefl.acting.records import episode_record
-from jaxrefl.episodes import Message
 from jaxrefl.errors import UserError
+from jaxrefl.messages import Message
 from jaxrefl.tasks import Toolbox, search_tool, with_tools
 from jaxrefl.tasks.tools.call_syntax import Call
 from tests import scripted

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from jaxrefl import tasks, verifiers
-from jaxrefl.episodes import Message
 from jaxrefl.errors import UserError
+from jaxrefl.messages import Message
 from jaxrefl.tasks import guidance
 
 ASKED, CITIES = "Capital of Peru?", ["Quito", "Lima", "La Paz"]

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxrefl.episodes import chat
 from jaxrefl.errors import UserError, require
+from jaxrefl.messages import chat
 
 Corpus: TypeAlias = str | os.PathLike | Callable[[], Iterable[Mapping[str, Any]]]
 """Any file that `tasks.load` reads, or a function that gives its rows. Each row has a "text"."""

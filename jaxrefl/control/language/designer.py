@@ -19,9 +19,9 @@ from jaxrefl.control.part import Context, Host, State
 from jaxrefl.control.playing import Outcome
 from jaxrefl.control.replay.buffer import Buffer
 from jaxrefl.control.transitions import Metrics, Observation, Transition, where, zeros_like
-from jaxrefl.episodes import Message
 from jaxrefl.errors import require
 from jaxrefl.field_checks import NonNegative, Positive
+from jaxrefl.messages import Message
 from jaxrefl.sandbox.running import Failed
 
 _MOST_NUMBERS = 1024

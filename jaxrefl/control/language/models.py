@@ -13,8 +13,8 @@ import scipy.special
 
 from jaxrefl.control.part import Host
 from jaxrefl.endpoints import Endpoint
-from jaxrefl.episodes import Message
 from jaxrefl.errors import require
+from jaxrefl.messages import Message
 
 if TYPE_CHECKING:
     from jaxrefl.acting import Actor

@@ -13,9 +13,9 @@ from jaxrefl.control.part import Host
 from jaxrefl.control.teachers.question import Answer, Question
 from jaxrefl.control.teachers.teacher import Teacher
 from jaxrefl.control.transitions import Transition
-from jaxrefl.episodes import IMAGE, Message
 from jaxrefl.errors import require
 from jaxrefl.field_checks import Positive
+from jaxrefl.messages import IMAGE, Message
 
 _TASK = "An agent has this task: {}\n\n"
 _RATE = "Does the agent do what the task asks? Answer Yes or No."

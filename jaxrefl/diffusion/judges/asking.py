@@ -10,10 +10,10 @@ import scipy.special
 
 from jaxrefl.acting import rewarding
 from jaxrefl.acting.roles import Role, merged, named
-from jaxrefl.episodes import IMAGE, Chat, Message
 from jaxrefl.errors import require
 from jaxrefl.field_checks import Checked
 from jaxrefl.judges import Judge
+from jaxrefl.messages import IMAGE, Chat, Message
 from jaxrefl.pictures import Picture, tokens
 from jaxrefl.rewards import reading
 from jaxrefl.rows import Row, Span

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxrefl import Actor, Message, Method, Row, Task, Term, losses
-from jaxrefl.episodes import chat
 from jaxrefl.errors import require
+from jaxrefl.messages import chat
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrefl import Actor, Env, Episode, Message, Method, Role, Row, Task, judges, parents
-from jaxrefl.episodes import Chat, chat
+from jaxrefl.messages import Chat, chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.baselines.grpo import GRPO
 from jaxrefl.methods.credit import relative

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxrefl import Actor, Episode, Role, Row, Task, groups, judges, parsers, prompts, scores
 from jaxrefl.acting.roles import named
-from jaxrefl.episodes import chat
 from jaxrefl.field_checks import Positive
+from jaxrefl.messages import chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.credit import grouped, relative
 from jaxrefl.methods.critics.critic import consult

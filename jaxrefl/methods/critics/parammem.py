@@ -10,10 +10,10 @@ import numpy as np
 
 from jaxrefl import Actor, Episode, Evaluation, Method, Role, Row, Task, Term, losses, prompts
 from jaxrefl.acting.roles import named
-from jaxrefl.episodes import Chat, Message
 from jaxrefl.evaluation.held_out import measure
 from jaxrefl.field_checks import AtLeastTwo, NonNegative, Positive
 from jaxrefl.memory import Embed, Memory, Retrieval, bag_of_words
+from jaxrefl.messages import Chat, Message
 
 _FROM_OTHER_TASKS = Retrieval(own=False)
 

@@ -19,9 +19,10 @@ from jaxrefl import (
     prompts,
     verifiers,
 )
-from jaxrefl.episodes import Verifier, chat
+from jaxrefl.episodes import Verifier
 from jaxrefl.field_checks import AtLeastTwo, Positive
 from jaxrefl.memory import topic
+from jaxrefl.messages import chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.credit import Advantage
 from jaxrefl.methods.policy_gradient import PolicyGradient

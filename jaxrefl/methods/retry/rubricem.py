@@ -7,8 +7,8 @@ from typing import Annotated
 import numpy as np
 
 from jaxrefl import Actor, Episode, Role, Row, Task, groups, judges, parents, prompts, scores
-from jaxrefl.episodes import chat
 from jaxrefl.memory import Memory, Retrieval
+from jaxrefl.messages import chat
 from jaxrefl.methods.credit import discounted, grouped, relative
 from jaxrefl.methods.policy_gradient import PolicyGradient
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrefl import Actor, Episode, Row, Sampling, judges, prompts
-from jaxrefl.episodes import Chat
 from jaxrefl.errors import require
 from jaxrefl.judges import Case, judging
+from jaxrefl.messages import Chat
 from jaxrefl.rewards import reading
 
 

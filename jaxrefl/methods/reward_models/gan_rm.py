@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jaxrefl import Actor, Episode, Message, Method, Picture, Row, Task, rewards
-from jaxrefl.episodes import Chat, chat
 from jaxrefl.errors import require
 from jaxrefl.field_checks import NonNegative, Share
+from jaxrefl.messages import Chat, chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.baselines.dpo import DPO
 from jaxrefl.methods.reward_models.base import RewardModel

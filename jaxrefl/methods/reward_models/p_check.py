@@ -21,10 +21,10 @@ from jaxrefl import (
     rewards,
 )
 from jaxrefl.acting.roles import named
-from jaxrefl.episodes import Chat
 from jaxrefl.errors import require
 from jaxrefl.field_checks import NonNegative, Positive
 from jaxrefl.judges import judging
+from jaxrefl.messages import Chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.reward_models.pairs import WritingFromPairs, one_pair_each
 from jaxrefl.methods.reward_models.ratings import Ratings

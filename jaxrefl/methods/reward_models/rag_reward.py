@@ -7,8 +7,8 @@ from typing import Any
 from jaxrefl import Actor, Episode, Method, Role, Row, Sampling, Task, judges, prompts, rewards
 from jaxrefl.acting.rewarding import Source
 from jaxrefl.acting.roles import merged, named
-from jaxrefl.episodes import chat
 from jaxrefl.errors import require
+from jaxrefl.messages import chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.baselines.ppo import PPO
 from jaxrefl.methods.reward_models.pairs import JudgedPairs, ranked

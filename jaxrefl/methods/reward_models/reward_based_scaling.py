@@ -8,10 +8,10 @@ from typing import Any
 import jax
 
 from jaxrefl import Actor, Row, Sampling, Task, losses, memory
-from jaxrefl.episodes import chat
 from jaxrefl.errors import require
 from jaxrefl.field_checks import BelowOne, Positive, PositiveShare
 from jaxrefl.losses.arrays import float32, row_mean, split_pairs
+from jaxrefl.messages import chat
 from jaxrefl.methods.reward_models import ratings
 from jaxrefl.methods.reward_models.pairs import FromPairs, ranked
 from jaxrefl.methods.reward_models.ratings import Ratings

@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxrefl import Actor, Feedback, Message, Method, Row, Task, prompts, rewards, verifiers
 from jaxrefl.acting.rewarding import Source
-from jaxrefl.episodes import chat
 from jaxrefl.field_checks import PositiveShare
+from jaxrefl.messages import chat
 from jaxrefl.methods.baselines import GRPO
 from jaxrefl.methods.credit import grouped
 from jaxrefl.methods.staged import Staged

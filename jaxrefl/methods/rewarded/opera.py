@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from jaxrefl import Actor, Episode, Message, Method, Role, Row, Task, Term, losses, prompts, rewards
 from jaxrefl.acting.rewarding import Source
 from jaxrefl.acting.roles import named
-from jaxrefl.episodes import Chat, chat
 from jaxrefl.errors import require
 from jaxrefl.field_checks import NonNegative, Positive
+from jaxrefl.messages import Chat, chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.baselines.grpo import GRPO
 from jaxrefl.methods.staged import Staged

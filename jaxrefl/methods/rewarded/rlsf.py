@@ -10,10 +10,10 @@ import numpy as np
 from jaxrefl import Actor, Episode, Evaluation, Message, Role, Task, rewards
 from jaxrefl.acting.rewarding import Source
 from jaxrefl.acting.rollout import make_turn
-from jaxrefl.episodes import chat
 from jaxrefl.errors import require
 from jaxrefl.evaluation import calibration_error
 from jaxrefl.learning.readouts import LIKELIEST
+from jaxrefl.messages import chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.baselines import DPO
 from jaxrefl.methods.credit import grouped

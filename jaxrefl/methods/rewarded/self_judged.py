@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from jaxrefl import Actor, Chat, Message, Row, Task, parsers, prompts, rewards
 from jaxrefl.acting.rewarding import Source
-from jaxrefl.episodes import chat
 from jaxrefl.field_checks import Share
+from jaxrefl.messages import chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.baselines import GRPO
 

@@ -10,9 +10,9 @@ import numpy as np
 from jaxrefl import Actor, Env, Episode, Message, Row, Task, Term, advantages, groups, losses
 from jaxrefl.acting.given_replies import play_given
 from jaxrefl.acting.play import Play
-from jaxrefl.episodes import Chat, chat
 from jaxrefl.errors import require
 from jaxrefl.field_checks import Positive
+from jaxrefl.messages import Chat, chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.baselines.sft import SFT
 from jaxrefl.methods.credit import relative

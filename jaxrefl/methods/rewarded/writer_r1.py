@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from jaxrefl import Actor, Episode, Method, Row, Task, Term, losses, prompts, rewards
 from jaxrefl.acting.rewarding import Source
-from jaxrefl.episodes import Chat
 from jaxrefl.field_checks import Positive
+from jaxrefl.messages import Chat
 from jaxrefl.methods.baselines import GSPO
 from jaxrefl.methods.staged import Staged
 

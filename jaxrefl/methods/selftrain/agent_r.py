@@ -9,9 +9,9 @@ from typing import Annotated, Any, NamedTuple
 from jaxrefl import Actor, Chat, Env, Episode, Feedback, Prompt, Role, Row, Task, judges, prompts
 from jaxrefl.acting.env_wrapper import EnvWrapper
 from jaxrefl.acting.roles import named
-from jaxrefl.episodes import chat
 from jaxrefl.errors import NothingToLearn, require
 from jaxrefl.field_checks import NonNegative, Positive
+from jaxrefl.messages import chat
 from jaxrefl.methods import needs, tokens
 from jaxrefl.methods.selftrain.filters import distinct, ranked
 from jaxrefl.methods.selftrain.rounds import Rounds

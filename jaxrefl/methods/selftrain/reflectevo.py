@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxrefl import Actor, Episode, Role, Row, Task, Term, judges, losses, prompts
 from jaxrefl.acting.roles import named
-from jaxrefl.episodes import chat
 from jaxrefl.errors import require
+from jaxrefl.messages import chat
 from jaxrefl.methods import tokens
 from jaxrefl.methods.credit import grouped
 from jaxrefl.methods.selftrain.filters import distinct

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from jaxrefl import Actor, Chat, Episode, Row, Task, prompts
-from jaxrefl.episodes import chat
 from jaxrefl.errors import require
+from jaxrefl.messages import chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.baselines import GRPO
 from jaxrefl.quoting import pictures_in

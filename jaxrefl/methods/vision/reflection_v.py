@@ -9,8 +9,8 @@ import numpy as np
 from jaxrefl import Actor, Episode, Evaluation, Method, Role, Row, Task, prompts, rewards
 from jaxrefl.acting.rewarding import Source
 from jaxrefl.acting.roles import merged, named
-from jaxrefl.episodes import chat
 from jaxrefl.field_checks import AtLeastTwo
+from jaxrefl.messages import chat
 from jaxrefl.methods.selftrain.rounds import Rounds
 from jaxrefl.methods.staged import Staged
 from jaxrefl.methods.vision.common import InForm, require_questions_on_pictures, unseen

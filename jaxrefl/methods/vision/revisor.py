@@ -19,9 +19,9 @@ from jaxrefl import (
     rewards,
 )
 from jaxrefl.acting.rewarding import Source
-from jaxrefl.episodes import IMAGE, chat
 from jaxrefl.errors import require
 from jaxrefl.field_checks import Positive
+from jaxrefl.messages import IMAGE, chat
 from jaxrefl.methods import needs
 from jaxrefl.methods.baselines import GRPO
 from jaxrefl.pictures import Video

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrefl.episodes import Chat, Env, Feedback, Message, Task
+from jaxrefl.episodes import Env, Feedback, Task
 from jaxrefl.errors import require, unknown
+from jaxrefl.messages import Chat, Message
 from jaxrefl.pictures import Picture
 from jaxrefl.tasks.adapters.textarena_games import seeds_by_side
 from jaxrefl.tasks.generating import check_counts

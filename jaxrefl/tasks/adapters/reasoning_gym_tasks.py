@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from jaxrefl.episodes import Feedback, FeedbackLevel, Message, Task
+from jaxrefl.episodes import Feedback, FeedbackLevel, Task
 from jaxrefl.errors import UserError, require, unknown
+from jaxrefl.messages import Message
 from jaxrefl.tasks.adapters.packages import installed
 from jaxrefl.tasks.feedback_levels import leveled
 from jaxrefl.tasks.generating import check_counts

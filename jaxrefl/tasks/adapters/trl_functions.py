@@ -9,8 +9,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxrefl.episodes import Feedback, Task, Verifier, chat
+from jaxrefl.episodes import Feedback, Task, Verifier
 from jaxrefl.errors import require, unknown
+from jaxrefl.messages import chat
 from jaxrefl.tasks.files.column_names import Names
 
 RewardFunction = Callable[..., Any]

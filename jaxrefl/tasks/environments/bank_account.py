@@ -4,7 +4,8 @@ import dataclasses
 import random
 from typing import Any
 
-from jaxrefl.episodes import Chat, FeedbackLevel
+from jaxrefl.episodes import FeedbackLevel
+from jaxrefl.messages import Chat
 from jaxrefl.tasks.environments.game import WON, Game, Outcome, answered, games
 from jaxrefl.tasks.generating import Problem
 from jaxrefl.tasks.sets import TaskSet

@@ -2,8 +2,9 @@
 
 import contextlib
 
-from jaxrefl.episodes import Chat, Message, Task, chat
+from jaxrefl.episodes import Task
 from jaxrefl.errors import UserError, require
+from jaxrefl.messages import Chat, Message, chat
 from jaxrefl.tasks.sets import TaskSet
 
 _MOST_TURNS = 1000

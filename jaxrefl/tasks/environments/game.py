@@ -7,7 +7,8 @@ import math
 import random
 from collections.abc import Callable, Mapping
 
-from jaxrefl.episodes import Chat, Env, Feedback, FeedbackLevel, Prompt, Task
+from jaxrefl.episodes import Env, Feedback, FeedbackLevel, Task
+from jaxrefl.messages import Chat, Prompt
 from jaxrefl.tasks.feedback_levels import at_level, check_level
 from jaxrefl.tasks.generating import Level, Problem, sides
 from jaxrefl.tasks.sets import TaskSet

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from jaxrefl.episodes import REACHED, Feedback, FeedbackLevel, Prompt
+from jaxrefl.episodes import REACHED, Feedback, FeedbackLevel
+from jaxrefl.messages import Prompt
 from jaxrefl.tasks.environments.game import WON, Game, Outcome, games
 from jaxrefl.tasks.generating import Problem
 from jaxrefl.tasks.sets import TaskSet

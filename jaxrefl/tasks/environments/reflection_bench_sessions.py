@@ -6,8 +6,9 @@ import random
 import re
 from collections.abc import Sequence
 
-from jaxrefl.episodes import Env, Feedback, FeedbackLevel, Prompt, Task
+from jaxrefl.episodes import Env, Feedback, FeedbackLevel, Task
 from jaxrefl.errors import require, unknown
+from jaxrefl.messages import Prompt
 from jaxrefl.tasks.environments.cognitive_tests import TESTS
 from jaxrefl.tasks.feedback_levels import at_level, check_level
 from jaxrefl.tasks.sets import TaskSet

@@ -6,8 +6,9 @@ import random
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from jaxrefl.episodes import Env, Feedback, FeedbackLevel, Message, Prompt, Task
+from jaxrefl.episodes import Env, Feedback, FeedbackLevel, Task
 from jaxrefl.errors import require, unknown
+from jaxrefl.messages import Message, Prompt
 from jaxrefl.tasks.environments.partner import Partnered
 from jaxrefl.tasks.environments.user_scenarios import SCENARIOS, Scenario
 from jaxrefl.tasks.feedback_levels import at_level, check_level

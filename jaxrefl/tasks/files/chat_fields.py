@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any, TypeAlias
 
-from jaxrefl.episodes import Message, with_calls
+from jaxrefl.messages import Message, with_calls
 from jaxrefl.tasks.files import tool_use
 from jaxrefl.tasks.files.row_records import BadRow
 

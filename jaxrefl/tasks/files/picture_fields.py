@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrefl.episodes import IMAGE
+from jaxrefl.messages import IMAGE
 from jaxrefl.pictures import Picture, sources
 from jaxrefl.tasks.files import templates
 from jaxrefl.tasks.files.cell_values import as_text, unpacked

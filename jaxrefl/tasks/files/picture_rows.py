@@ -8,8 +8,9 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jaxrefl.episodes import IMAGE, Task, chat
+from jaxrefl.episodes import Task
 from jaxrefl.errors import UserError
+from jaxrefl.messages import IMAGE, chat
 from jaxrefl.tasks.files import picture_fields
 from jaxrefl.tasks.files.picture_fields import Item, PictureColumns
 from jaxrefl.tasks.files.picture_shelf import Shelf

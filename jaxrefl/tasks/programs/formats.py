@@ -6,8 +6,8 @@ import json
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
-from jaxrefl.episodes import Prompt, chat
 from jaxrefl.errors import UserError, require
+from jaxrefl.messages import Prompt, chat
 from jaxrefl.sandbox.suite import Assert, Call, Stdin, Test, asserts, parse
 from jaxrefl.tasks.programs.packed_tests import unpack
 

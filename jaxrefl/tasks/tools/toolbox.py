@@ -7,8 +7,9 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from jaxrefl.episodes import IMAGE, Chat, Env, Feedback, Message, Prompt, Task, chat
+from jaxrefl.episodes import Env, Feedback, Task
 from jaxrefl.errors import require
+from jaxrefl.messages import IMAGE, Chat, Message, Prompt, chat
 from jaxrefl.pictures import Picture
 from jaxrefl.tasks.sets import TaskSet
 from jaxrefl.tasks.tools import json_schemas

@@ -4,8 +4,9 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 
-from jaxrefl.episodes import IMAGE, Env, Message, Task
+from jaxrefl.episodes import Env, Task
 from jaxrefl.errors import require
+from jaxrefl.messages import IMAGE, Message
 from jaxrefl.pictures import Frame, Video
 from jaxrefl.tasks.sets import TaskSet
 from jaxrefl.tasks.tools.toolbox import Toolbox, agent

@@ -13,7 +13,7 @@ from jaxrefl.control.environments import drawing, errand
 from jaxrefl.control.environments.maze import MOVES, Maze
 from jaxrefl.control.language import corpus, wording
 from jaxrefl.control.part import Host
-from jaxrefl.episodes import Message
+from jaxrefl.messages import Message
 from jaxrefl.pictures import Picture
 
 _FAR = """\

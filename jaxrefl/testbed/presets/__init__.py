@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from jaxrefl import Compute, Evaluation, Experiment, Method, Optimizer, Task, methods, tasks
 from jaxrefl.audits import Audit
-from jaxrefl.episodes import chat
+from jaxrefl.messages import chat
 from jaxrefl.methods import vision
 from jaxrefl.quoting import pictures_in
 from jaxrefl.strategies import GameVerse, Strategy

@@ -5,7 +5,7 @@ import random
 from collections.abc import Mapping
 
 from jaxrefl import Episode, Task, judges, parsers, prompts
-from jaxrefl.episodes import chat
+from jaxrefl.messages import chat
 from jaxrefl.methods import selftrain
 from jaxrefl.testbed.dialogue import customer
 from jaxrefl.testbed.language import CLUES

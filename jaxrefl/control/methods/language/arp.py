@@ -25,9 +25,9 @@ from jaxrefl.control.teachers.model import Prompted, readable
 from jaxrefl.control.teachers.question import Answer, Question
 from jaxrefl.control.teachers.teacher import Teacher
 from jaxrefl.control.transitions import Metrics, Observation, Transition, zeros_like
-from jaxrefl.episodes import Message
 from jaxrefl.errors import require
 from jaxrefl.field_checks import Positive, Share
+from jaxrefl.messages import Message
 
 _MATCH = "How well does the picture match it? Answer with one digit, from 0 to 9 for perfectly."
 

@@ -22,8 +22,8 @@ from jaxrefl.control.teachers.model import Prompted, readable
 from jaxrefl.control.teachers.question import Answer, Question
 from jaxrefl.control.teachers.teacher import Teacher
 from jaxrefl.control.transitions import Metrics, Observation, Transition, where
-from jaxrefl.episodes import Message
 from jaxrefl.field_checks import BelowOne, Positive, Share
+from jaxrefl.messages import Message
 
 _PROGRESS = "How far along is the task? Answer with one digit, from 0 for not begun to 9 for done."
 _COMPLETION = "Is the task done? Answer Yes or No."

@@ -24,9 +24,9 @@ from jaxrefl.control.teachers.asking import teacher_of
 from jaxrefl.control.teachers.question import Question
 from jaxrefl.control.teachers.teacher import Teacher
 from jaxrefl.control.transitions import Metrics, Observation, where, zeros_like
-from jaxrefl.episodes import Message
 from jaxrefl.errors import require
 from jaxrefl.field_checks import AtLeastTwo, Positive
+from jaxrefl.messages import Message
 
 _HELP = "I have not met this before. What should I do from here?"
 _TRANSLATE = (

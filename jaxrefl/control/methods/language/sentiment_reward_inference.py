@@ -21,9 +21,9 @@ from jaxrefl.control.teachers.question import Kind
 from jaxrefl.control.teachers.teacher import Teacher
 from jaxrefl.control.teachers.terminal import Terminal
 from jaxrefl.control.transitions import Metrics, Transition
-from jaxrefl.episodes import Message
 from jaxrefl.errors import require
 from jaxrefl.field_checks import Positive
+from jaxrefl.messages import Message
 
 _SENTIMENT = (
     "A teacher says to a learner: {}\nDoes the teacher like what that is about? Telling the "
