@@ -20,9 +20,10 @@ from jaxrefl.acting.rewarding import Source, verdicts
 from jaxrefl.acting.rollout import Renderer, Rollout
 from jaxrefl.acting.rows import make_row, with_values
 from jaxrefl.bounds import MOST_SAMPLES
-from jaxrefl.episodes import Chat, Episode, Message, Prompt, Task, Turn, chat
+from jaxrefl.episodes import Episode, Task, Turn
 from jaxrefl.errors import require
 from jaxrefl.judges import Judge, graded, judging
+from jaxrefl.messages import Chat, Message, Prompt, chat
 from jaxrefl.prompts import Guide, Show
 from jaxrefl.quoting import with_pictures_of
 from jaxrefl.rows import Row
@@ -118,26 +119,29 @@ class Actor(ActorBase):
         """New tries after `episodes`, which are attempts, retries or reflections on them.
 
         The environment is reset, the turns before `pivot` are replayed, and `show` decides what
-        the model is told. The step's metrics get the shares of retries that helped and that hurt,
-        unless `show` is `prompts.plain`, which only draws further samples.
+        the model is told. The step's metrics get the shares of retries that helped and that hurt.
         """
-        plays = []
-        for parent, turn in zip(episodes, np.broadcast_to(pivot, len(episodes)), strict=True):
-            turns = parent.attempt.turns
-            require(
-                0 <= turn < max(len(turns), 1),
-                f"Cannot retry from turn {turn}: episode {parent.attempt.id} has {len(turns)}.",
-            )
-            fields = {"pivot": int(turn), "guidance": functools.partial(show, parent)}
-            plays += [_child(parent, turns=list(turns[:turn]), **fields) for _ in _copies(n)]
-        retries = self._play(plays, role, model, sampling)
-        if show is prompts.plain:
-            return retries
+        retries = self._play(_again(episodes, n, pivot, show), role, model, sampling)
         pairs = [(episodes[i // n].attempt, retry) for i, retry in enumerate(retries)]
         self.log(retries_that_helped=[retry.solved for before, retry in pairs if before.failed])
         if hurt := [retry.failed for before, retry in pairs if before.solved]:
             self.log(retries_that_hurt=hurt)
         return retries
+
+    def resample(
+        self,
+        episodes: Sequence[Episode],
+        n: int = 1,
+        *,
+        pivot: int | Sequence[int] = 0,
+        model: str = "policy",
+        sampling: Sampling | None = None,
+    ) -> list[Episode]:
+        """More attempts in the groups of `episodes`, from the start or from the turn `pivot`.
+
+        The model is told nothing, so neither the metrics nor the report count them as retries.
+        """
+        return self._play(_again(episodes, n, pivot, prompts.plain), "resample", model, sampling)
 
     def inform(
         self,
@@ -418,6 +422,21 @@ def _asks_for(asked: Sequence[Play], played: Sequence[Play]) -> bool:
     """Whether the `asked` plays are plain first attempts at the tasks of the `played` ones."""
     is_plain = not any(play.parent or play.guidance or play.opener for play in asked)
     return is_plain and [id(play.task) for play in asked] == [id(play.task) for play in played]
+
+
+def _again(
+    episodes: Sequence[Episode], n: int, pivot: int | Sequence[int], show: Show
+) -> list[Play]:
+    plays = []
+    for parent, turn in zip(episodes, np.broadcast_to(pivot, len(episodes)), strict=True):
+        turns = parent.attempt.turns
+        require(
+            0 <= turn < max(len(turns), 1),
+            f"Cannot retry from turn {turn}: episode {parent.attempt.id} has {len(turns)}.",
+        )
+        fields = {"pivot": int(turn), "guidance": functools.partial(show, parent)}
+        plays += [_child(parent, turns=list(turns[:turn]), **fields) for _ in _copies(n)]
+    return plays
 
 
 def _child(parent: Episode, **fields: Any) -> Play:

@@ -11,6 +11,7 @@ from jaxrefl.entry import Listing
 from jaxrefl.evaluation.measures import summary
 from jaxrefl.loop.running import best_checkpoint, run_experiment
 from jaxrefl.methods.catalogue import CATALOGUE
+from jaxrefl.report import episode_trees
 
 
 @hosts.together()
@@ -56,17 +57,14 @@ def _idle(finished: Run, experiment: Any) -> list[str]:
 def _a_correction(finished: Run) -> list[str]:
     """The first failed attempt that a retry put right."""
     for step in range(1, len(finished.metrics) + 1):
-        episodes = {episode["id"]: episode for episode in finished.episodes(step)}
-        for retry in episodes.values():
-            chain = [retry]
-            while parent := episodes.get(chain[0]["parent"]):
-                chain.insert(0, parent)
-            is_sampled = retry["played"] and any(turn["ids"] for turn in retry["turns"])
-            has_fixed = retry.get("solved") and chain[0].get("solved") is False
-            if is_sampled and has_fixed and retry["role"] != "resample":
-                asked = _line("task", chain[0]["opening"][-1]["content"])
-                told = [line for episode in chain for line in _story(episode)]
-                return [f"A correction, at step {step}", asked, *told, ""]
+        for tree in episode_trees.group(step, finished.episodes(step)):
+            for retry in tree.records:
+                is_sampled = any(turn["tokens"] for turn in retry["turns"])
+                if is_sampled and tree.change(retry) == "fixed":
+                    chain = tree.lineage(retry)
+                    asked = _line("task", chain[0]["opening"][-1]["content"])
+                    told = [line for episode in chain for line in _story(episode)]
+                    return [f"A correction, at step {step}", asked, *told, ""]
     return []
 
 

@@ -42,6 +42,11 @@ class EpisodeTree:
     def changes(self) -> set[str]:
         return {change for change in map(self.change, self.records) if change}
 
+    def lineage(self, record: Record) -> list[Record]:
+        """The episodes from the first attempt down to `record`."""
+        parent = next((r for r in self.records if r["id"] == record["parent"]), None)
+        return [*self.lineage(parent), record] if parent else [record]
+
     def size(self, has_traces: bool = True) -> int:
         """About how many bytes it takes on the page."""
         size = 0

@@ -76,25 +76,19 @@ class Coached(PolicyGradient):
         mended = self._right_retries(actor, actor.inform(_stuck(first), using=["hint"]), state)
         settled = _as_good_as_any(first)
         attempts = _with_more(actor, _apart_from(first, [*mended, *settled]), self.group_size - n)
-        credit = relative(actor, scores(attempts), groups(attempts))
-        credited = [episode for episode, own in zip(attempts, credit, strict=True) if own]
-        rows = self.rows(actor, credited, credit[credit != 0], terms=self.fed("policy"))
+        compared = self._compared_rows(actor, attempts)
 
         habit = state.after([e for e in (*settled, *mended, *attempts) if e.solved])
         solutions = lessons.from_solutions(actor, _stuck(attempts))
         left = actor.inform(_apart_from(_stuck(attempts), solutions), using=["solution"])
-        left_to_tell = [e for e in left if guidance.worked_solution(e.task) or _must_work(e, habit)]
-        explained = self._right_retries(actor, left_to_tell, habit, tell_answer=True)
+        explained = self._told_the_answer(actor, left, habit)
         habit = habit.after([retry for retry in explained if lessons.shows_working(retry)])
         answers = lessons.from_answers(actor, _apart_from(left, explained), habit)
 
         retries, given = [*mended, *explained], [*solutions, *answers]
         for name, some in (("retry", retries), ("solution", solutions), ("answer", answers)):
             actor.log(**{f"taught/{name}": len(some) / len(tasks)})
-        written = actor.write([e.task for e in given], [e.reply for e in given])
-        share, terms = (len(retries) + len(given)) / len(tasks), self.fed("imitate")
-        imitated = functools.partial(actor.rows, terms=terms, temperature=1.0, share=share)
-        return [*rows, *imitated(written), *imitated(retries, context=prompts.plain)], habit
+        return [*compared, *self._lesson_rows(actor, retries, given, len(tasks))], habit
 
     def learn(self, actor: Actor, learner: Learner, rows: Sequence[Row], state: Any) -> Any:
         taught = [row for row in rows if row.feeds("imitate")]
@@ -115,6 +109,28 @@ class Coached(PolicyGradient):
 
     def retry(self, actor: Actor, failures: Sequence[Episode]) -> list[Episode]:
         return actor.retry(failures, show=prompts.as_example)
+
+    def _compared_rows(self, actor: Actor, attempts: Sequence[Episode]) -> list[Row]:
+        credit = relative(actor, scores(attempts), groups(attempts))
+        credited = [episode for episode, own in zip(attempts, credit, strict=True) if own]
+        return self.rows(actor, credited, credit[credit != 0], terms=self.fed("policy"))
+
+    def _lesson_rows(
+        self, actor: Actor, retries: Sequence[Episode], given: Sequence[Episode], tasks: int
+    ) -> list[Row]:
+        """Each row carries the share of the step's `tasks` that gave a lesson, for `learn`."""
+        written = actor.write([e.task for e in given], [e.reply for e in given])
+        share = (len(retries) + len(given)) / tasks
+        rows = functools.partial(
+            actor.rows, terms=self.fed("imitate"), temperature=1.0, share=share
+        )
+        return [*rows(written), *rows(retries, context=prompts.plain)]
+
+    def _told_the_answer(
+        self, actor: Actor, failures: Sequence[Episode], habit: Habit
+    ) -> list[Episode]:
+        suited = [e for e in failures if guidance.worked_solution(e.task) or _must_work(e, habit)]
+        return self._right_retries(actor, suited, habit, tell_answer=True)
 
     def _right_retries(
         self, actor: Actor, failures: Sequence[Episode], habit: Habit, tell_answer: bool = False
@@ -150,7 +166,7 @@ def _must_work(failure: Episode, habit: Habit) -> bool:
 def _with_more(actor: Actor, attempts: Sequence[Episode], n: int) -> list[Episode]:
     """`attempts`, and `n` more in each of their groups."""
     leaders = [group[0] for group in grouped(attempts)]
-    return [*attempts, *actor.retry(leaders, n, show=prompts.plain, role="resample")]
+    return [*attempts, *actor.resample(leaders, n)]
 
 
 def _as_good_as_any(attempts: Sequence[Episode]) -> list[Episode]:

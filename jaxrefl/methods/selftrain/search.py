@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from jaxrefl import Actor, Chat, Episode, Message, Task, prompts
+from jaxrefl import Actor, Chat, Episode, Message, Task
 from jaxrefl.acting import rewarding
 from jaxrefl.acting.rollout import make_turn
 from jaxrefl.errors import require
@@ -163,8 +163,7 @@ class TreeSearch:
 
     def _play_on(self, actor: Actor, nodes: Sequence[Node]) -> list[Episode]:
         taken, turns = [*map(_going_on, nodes)], [len(node.line) for node in nodes]
-        paths = actor.retry(taken, self.width, show=prompts.plain, pivot=turns, role="rollout")
-        return [path.part(0) for path in paths]
+        return [path.part(0) for path in actor.resample(taken, self.width, pivot=turns)]
 
     def _write_on(self, actor: Actor, nodes: Sequence[Node]) -> list[Episode]:
         """The model goes on from the ids so far, and the task grades the whole reply."""
