@@ -1,26 +1,26 @@
 """The mistakes in an experiment that can be found before any weights are read."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from jaxrefl import from_trl, models
 from jaxrefl.acting import Role, rewarding
 from jaxrefl.chat.chat_format import CANNOT_SEE
-from jaxrefl.episodes import Task, chat
+from jaxrefl.episodes import Task
 from jaxrefl.errors import NothingToLearn, require
 from jaxrefl.learning.moe import MoE
 from jaxrefl.learning.terms import Term
+from jaxrefl.messages import chat
 from jaxrefl.tasks.adapters import trl_functions
 from jaxrefl.tasks.lazy import graders, representatives
 from jaxrefl.training.experiment import Experiment
 from jaxrefl.training.method import Method
 
-_TASKS_TRIED = 1000
+_PICTURES_TRIED = 1000
 
 
 def check_rewards(method: Method, tasks: Sequence[Task]) -> None:
     for reward in rewarding.nested([stage.reward for stage in method.stages()]):
-        for task in itertools.islice(representatives(tasks), _TASKS_TRIED):
+        for task in representatives(tasks):
             reward.check(task)
 
 
@@ -87,7 +87,7 @@ def check_judge(experiment: Experiment, roles: Mapping[str, Role], tasks: Iterab
             f"The reward's judge is the role {judge.model!r}, which the experiment does not have. "
             f"Add roles={{{judge.model!r}: Role(...)}}, or give the judge model='policy'.",
         )
-        for task in itertools.islice(tasks, _TASKS_TRIED):
+        for task in tasks:
             judge.check(task)
 
 
@@ -135,7 +135,7 @@ def check_prompts(tasks: Iterable[Task], info: models.ModelInfo) -> None:
             info.vision or not has_pictures,
             f"The task {task.id!r} has a picture, but {info.name} reads only text. {CANNOT_SEE}",
         )
-        if number == 0 or size + 1024 >= limit or (has_pictures and number < _TASKS_TRIED):
+        if number == 0 or size + 1024 >= limit or (has_pictures and number < _PICTURES_TRIED):
             length = len(info.chat.render(messages)) if messages else 0
             require(
                 length < limit,

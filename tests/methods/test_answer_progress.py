@@ -11,6 +11,7 @@ from jaxrefl.cli.recipe import Recipe
 from jaxrefl.methods.objectives.barl import bayesian_values
 from jaxrefl.methods.rewarded.opera import LikeliestBranches
 from jaxrefl.rewards import progress
+from jaxrefl.training.startup_checks import check_rewards
 from tests import scripted
 from tests.methods.stage import TURNS, collect, credit, near, pins, read
 
@@ -154,3 +155,9 @@ def test_operas_warm_start_does_not_stop_at_a_cue_that_only_begins_a_word():
     rows, _, actor = collect(LikeliestBranches(), ["Buttons. Waiters."], [TASK])
     assert [seen.reply for seen in read(rows)] == ["Buttons. Waiters."]
     assert actor.logged["branchings"] == [0]
+
+
+def test_a_reward_is_checked_on_a_task_late_in_the_set():
+    many = [*(Task(str(n), "?", "1") for n in range(2000)), Task("late", "?")]
+    with pytest.raises(UserError, match="'late' has none"):
+        check_rewards(methods.GRPO(reward=rewards.AnswerLikelihood()), many)
