@@ -3,11 +3,12 @@
 import contextlib
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from jaxrefl import Env, Task, hosts, judges, prompts
 from jaxrefl.acting.environments import kind_of
 from jaxrefl.acting.given_replies import play_given
+from jaxrefl.acting.informing import INFORMATION, Information
 from jaxrefl.acting.play import Play
 from jaxrefl.calls.workers import Pool
 from jaxrefl.errors import require
@@ -18,25 +19,38 @@ _TASKS_TRIED = 8
 _TURNS_TRIED = 32
 _WRONG_PROGRAM = "```python\nprint(0)\n```"
 _WRONG_REPLIES = ("?", "-987654321")
-
-MORE_THAN_A_VERDICT = (
-    "Give the tasks a field 'hint' or 'solution', have the verifier say what is wrong, or leave "
-    "out --method: the default method also learns from answers alone."
-)
+_IN_TASKS = {"hint": guidance.hint, "solution": guidance.worked_solution}
 
 
-def feedback(method: object, tasks: Sequence[Task], observations: bool = False) -> None:
+def feedback(
+    method: object,
+    tasks: Sequence[Task],
+    observations: bool = False,
+    using: Collection[Information] = INFORMATION,
+) -> None:
     """Warns if the tasks give `only_verdicts`. The method then does what its paper does."""
-    if only_verdicts(tasks, observations) and hosts.index() == 0:
+    if only_verdicts(tasks, observations, using) and hosts.index() == 0:
         _log.warning(
             "%s learns from feedback in words, but task %r told a wrong reply only that it is "
             "wrong. So it can learn only where some reply is right. %s",
-            *(_name(method), tasks[0].id, MORE_THAN_A_VERDICT),
+            *(_name(method), tasks[0].id, more_than_a_verdict(using)),
         )
 
 
-def only_verdicts(tasks: Sequence[Task], observations: bool = False) -> bool:
-    """Whether no task has a hint or a worked solution, and wrong replies get a bare verdict.
+def more_than_a_verdict(using: Collection[Information] = INFORMATION) -> str:
+    """What a user can do for a method that adds the information in `using` to a verdict."""
+    fields = " or ".join(repr(name) for name in _IN_TASKS if name in using)
+    first = f"Give the tasks a field {fields}, have" if fields else "Have"
+    return (
+        f"{first} the verifier say what is wrong, or leave out --method: the default method also "
+        "learns from answers alone."
+    )
+
+
+def only_verdicts(
+    tasks: Sequence[Task], observations: bool = False, using: Collection[Information] = INFORMATION
+) -> bool:
+    """Whether wrong replies get a bare verdict, and no task has anything of `using` to add to it.
 
     A few wrong replies are tried on the first task. With `observations`, anything that its
     environment sends back counts as more than a verdict.
@@ -51,7 +65,8 @@ def only_verdicts(tasks: Sequence[Task], observations: bool = False) -> bool:
     if not all(map(guidance.is_bare_verdict, told)):
         return False
     is_added = told[0].level is None  # See `Actor.inform`.
-    return not (is_added and any(guidance.hint(t) or guidance.worked_solution(t) for t in tasks))
+    readers = [read for name, read in _IN_TASKS.items() if name in using]
+    return not (is_added and any(read(task) for task in tasks for read in readers))
 
 
 def may_have_parts(tasks: Sequence[Task]) -> bool:

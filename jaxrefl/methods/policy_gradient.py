@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from jaxrefl import Actor, Episode, Method, Task, Term, advantages, groups, losses, scores
+from jaxrefl.acting.informing import INFORMATION, Information
 from jaxrefl.acting.rewarding import Effect
 from jaxrefl.errors import require
 from jaxrefl.methods import needs
@@ -36,6 +37,7 @@ class PolicyGradient(Method):
         in their group's baseline.
       needs_groups: whether the method compares samples, so that a group of one is refused.
       needs_feedback: whether it learns from feedback in words. Start-up warns if there is none.
+      informed_by: what such a method adds to a bare verdict, with `actor.inform`.
       credit_is_relative: whether a reply's credit only compares its score with others. If not,
         shifting or scaling the reward changes what is learned.
     """
@@ -51,6 +53,7 @@ class PolicyGradient(Method):
 
     needs_groups: ClassVar[bool] = False
     needs_feedback: ClassVar[bool] = False
+    informed_by: ClassVar[tuple[Information, ...]] = INFORMATION
     credit_is_relative: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -60,7 +63,7 @@ class PolicyGradient(Method):
 
     def check(self, tasks: Sequence[Task]) -> None:
         if self.needs_feedback:
-            needs.feedback(self, tasks)
+            needs.feedback(self, tasks, using=self.informed_by)
 
     def terms(self) -> list[Term]:
         return [self.policy_term(), *self.regularizers()]

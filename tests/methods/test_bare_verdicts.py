@@ -112,3 +112,19 @@ def test_only_a_method_that_could_do_nothing_is_refused(tmp_path):
     methods.SDPO(group_size=2).check(bare)
     methods.SDPO(group_size=1).check([task(hint="A bean.")])
     methods.RLTF().check(bare)
+
+
+@pytest.mark.parametrize(
+    ("name", "unread"),
+    [
+        ("RLTF", []),
+        ("SDPO", []),
+        *((name, ["solution"]) for name in ("HeRL", "Murphy", "RefineRL")),
+        ("FCP", ["hint", "solution"]),
+    ],
+)
+@pytest.mark.parametrize("field", ["hint", "solution"])
+def test_a_method_warns_unless_the_tasks_have_what_it_reads(caplog, name, unread, field):
+    getattr(methods, name)().check([task(**{field: "On the coast."})])
+    assert ("only that it is wrong" in caplog.text) == (field in unread)
+    assert repr(field) not in caplog.text

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 from jaxrefl import Actor, Episode, Method, Row, Task, Term, losses, prompts
-from jaxrefl.episodes import Chat, Prompt, chat
+from jaxrefl.messages import Chat, Prompt, chat
 from jaxrefl.methods import needs
 
 
@@ -48,7 +48,7 @@ class FCP(Method):
         for name in ("response", "feedback"):
             needs.field(self, [task for task in tasks if _is_offline(task)], name, "its example")
         if online := [task for task in tasks if not _is_offline(task)]:
-            needs.feedback(self, online)
+            needs.feedback(self, online, using=())
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
         given = [task for task in tasks if _is_offline(task)]

@@ -86,7 +86,7 @@ class SDPO(Taught):
         if (self.group_size == 1 or self.success is None) and needs.only_verdicts(tasks):
             raise NothingToLearn(
                 f"{type(self).__name__}'s teacher would have nothing to read: it is shown no right "
-                f"sibling, and the feedback is a bare verdict. {needs.MORE_THAN_A_VERDICT}"
+                f"sibling, and the feedback is a bare verdict. {needs.more_than_a_verdict()}"
             )
         needs.feedback(self, tasks)
 

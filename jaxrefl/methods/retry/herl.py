@@ -47,10 +47,11 @@ class HeRL(RetriesWithShow, Injection):
     temperature: NonNegative[float] = 0.3
     rewrites: Positive[int] = 16
     bonus: float = 0.05
+    informed_by = ("hint",)
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
         n = self.group_size
-        answers = actor.inform(actor.attempt(tasks, n), using=["hint"])
+        answers = actor.inform(actor.attempt(tasks, n), using=self.informed_by)
         best = [e for group in grouped(answers) for e in _best_failures(group)[: self.rewrites]]
         cooler = dataclasses.replace(actor.sampling, temperature=self.temperature)
         rewrites = actor.retry(best, show=self.show, sampling=cooler)

@@ -44,10 +44,11 @@ class Murphy(RetriesWithShow, PolicyGradient):
     needs_success = True
     needs_groups = True
     needs_feedback = True
+    informed_by = ("hint",)
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
         # A solution would let every retry succeed, and so make all first answers worth the same.
-        inform = functools.partial(actor.inform, using=["hint"])
+        inform = functools.partial(actor.inform, using=self.informed_by)
         nodes = level = inform(actor.attempt(tasks, self.group_size))
         for _ in range(self.depth - 1):
             failures = [episode for episode in level if episode.failed]

@@ -39,11 +39,12 @@ class RefineRL(RetriesWithShow, PolicyGradient):
     needs_success = True
     needs_groups = True
     needs_feedback = True
+    informed_by = ("hint",)
 
     def collect(self, actor: Actor, tasks: Sequence[Task], state: Any) -> tuple[list[Row], Any]:
         n, answers, rows = self.group_size, actor.attempt(tasks), []
         for _ in range(self.rounds):
-            answers = actor.inform(answers, using=["hint"])
+            answers = actor.inform(answers, using=self.informed_by)
             doubted = [e for e in answers if e.failed or (e.solved and self.skeptical)]
             revisions = actor.retry(doubted, n, show=self.show)
             credit = relative(actor, scores(revisions), parents(revisions))
