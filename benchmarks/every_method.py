@@ -2,8 +2,9 @@
 
 python benchmarks/every_method.py [NAME_OR_FAMILY ...]
 
-Without names it runs all that write or read language. A method takes two steps, one in each stage.
-The prompts and losses are each one's own. Groups, batches and replies are small, for time.
+Without names it runs the strategies, the audits, and the methods that retry, distil, criticise or
+self-train. A method takes two steps, one in each stage. The prompts and losses are each one's own.
+Groups, batches and replies are small, for time.
 """
 
 import dataclasses
