@@ -15,6 +15,7 @@ from jaxrefl.audits.finding import Finding, record
 from jaxrefl.derived import sources
 from jaxrefl.errors import require
 from jaxrefl.inference import Inference
+from jaxrefl.loop import progress
 from jaxrefl.runs.address import Address
 from jaxrefl.runs.checkpointer import Checkpointer
 from jaxrefl.runs.run import StepOrBest
@@ -90,7 +91,8 @@ def examine(audit: Audit, experiment: Experiment, run: Run | None, step: int) ->
         step=step,
         checkpoints=checkpoints,
     )
-    finding = audit.examine(subject)
+    with progress.working("auditing", inference.runner.stopwatch):
+        finding = audit.examine(subject)
     require(
         isinstance(finding, Finding),
         f"{type(audit).__name__}.examine must return a Finding, not {finding!r:.80}.",

@@ -15,6 +15,7 @@ from jaxrefl.cli import domains, overrides, rebuilding, targets
 from jaxrefl.cli.recipe import Recipe
 from jaxrefl.errors import require
 from jaxrefl.evaluation.measures import summary
+from jaxrefl.loop import progress
 from jaxrefl.loop.changes import as_at
 from jaxrefl.runs.run import StepOrBest
 from jaxrefl.training import evaluating, saved_evaluation
@@ -54,7 +55,9 @@ def run(
     e, state = blueprint.experiment, _state(trained, number, e)
     parts = evaluating.parts_of(e, seen, whole=bool(task))
     require(parts, "There are no held-out tasks. Name some with --task.")
-    every = evaluating.evaluate(blueprint.load(trained, number), e, parts, state, step=number)
+    inference = blueprint.load(trained, number)
+    with progress.working("evaluating", inference.runner.stopwatch):
+        every = evaluating.evaluate(inference, e, parts, state, step=number)
     results = [one.result for one in every]
     lines = (f"{result['set']}: {summary(result)}" for result in results)
     hosts.say(json.dumps(results, indent=2) if as_json else "\n".join(lines))

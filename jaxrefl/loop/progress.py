@@ -31,6 +31,16 @@ def paused() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def working(activity: str, stopwatch: Stopwatch) -> Iterator[None]:
+    """Shows that long work without steps goes on, unless the screen already shows a run."""
+    shown = Progress(None, quiet=bool(_shown))
+    shown.stopwatch = stopwatch
+    shown.doing(activity, logged=False)
+    with shown.shown():
+        yield
+
+
 class Progress:
     """Shows the steps of one run.
 
@@ -38,7 +48,7 @@ class Progress:
       stopwatch: that of the trainer, once there is one. It knows which phase is under way.
     """
 
-    def __init__(self, steps: int, quiet: bool, budget: int | None = None) -> None:
+    def __init__(self, steps: int | None, quiet: bool, budget: int | None = None) -> None:
         self._steps, self._budget, self._seconds = steps, budget, list[float]()
         self._console = Console(stderr=True, quiet=quiet or hosts.index() > 0, markup=False)
         widgets = self._console.is_jupyter and importlib.util.find_spec("ipywidgets") is not None
@@ -116,7 +126,7 @@ class Progress:
 
     def step(self, metrics: Mapping[str, Any], spent: int, cost: Cost) -> None:
         """`spent` is the run's cost so far. It ends at its last step, or its budget if sooner."""
-        step, last = metrics["step"], self._steps
+        step, last = metrics["step"], self._steps or metrics["step"]
         place = f"step {step}/{last}"
         if self._budget and spent * last > self._budget * step:
             last = max(math.ceil(step * self._budget / spent), step)

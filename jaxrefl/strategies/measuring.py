@@ -13,6 +13,7 @@ from jaxrefl.acting.records import episode_record
 from jaxrefl.acting.roles import merged
 from jaxrefl.errors import require, unknown
 from jaxrefl.evaluation import interval, overlap
+from jaxrefl.loop import progress
 from jaxrefl.strategies.blind import Blind
 from jaxrefl.strategies.strategy import Strategy
 from jaxrefl.tasks.sets import TaskSet, identity
@@ -72,7 +73,9 @@ def evaluate(
         for name, strategy in named.items():
             chosen = {"task": own[name].name} if name in own else {}
             on_its_tasks = _on(e, own.get(name))
-            for result, made, each in _results(strategy, on_its_tasks, actor_for, parts[name]):
+            with progress.working(f"evaluating {name}", inference.runner.stopwatch):
+                measured = list(_results(strategy, on_its_tasks, actor_for, parts[name]))
+            for result, made, each in measured:
                 results.append({"strategy": name, **chosen, **result})
                 if out is not None:
                     label = {"strategy": name, "set": result["set"]}
