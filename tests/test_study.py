@@ -117,6 +117,15 @@ def test_the_pages_tables_are_the_stored_results():
     assert page.plot().axes[0].get_lines()
 
 
+def test_arms_are_compared_on_the_seeds_that_both_have(monkeypatch):
+    arms = {"start": ["0000"], "grpo": ["1000"], "sft": ["1110", "1111"]}
+    stored = [{"name": name, "right": right} for name, runs in arms.items() for right in runs]
+    monkeypatch.setattr(records, "stored", lambda task: stored)
+    table = re.sub(r" \(.*?\)", "", page.filled("<!-- gains -->\n<!-- end -->")).splitlines()
+    assert table[1] == "| Points gained by | Over `grpo` | Over the start |"
+    assert table[3:5] == ["| `sft` | +50 | +88 |", "| `grpo` |  | +25 |"]
+
+
 def test_supervised_training_gets_the_recipes_lessons_and_its_split(tmp_path):
     rows = [
         {"ID": f"p{n}", "Body": f"Ann has {n} pears.", "Question": "How many, with 2 more?"}

@@ -38,6 +38,7 @@ def filled(text):
         "api": _api,
         "trl": _beside_trl,
         "words": _words,
+        "gains": _word_gains,
     }
     return re.sub(
         r"(?s)(<!-- (\w+) -->\n).*?(<!-- end -->)", lambda m: f"{m[1]}{tables[m[2]]()}{m[3]}", text
@@ -134,37 +135,50 @@ def _beside_trl():
 
 
 def _words():
-    """Only the seeds that every arm has are shown, so that the arms stay comparable."""
+    rows = []
+    for name, runs in _word_arms().items():
+        right, is_new = _digits(runs), _digits(runs, "new_story")[0]
+        each, is_trained = right.mean(axis=1), name != word_problems.START
+        costs = ("reply_length", "steps", "seconds") if is_trained else ("reply_length",)
+        cells = [
+            _label(name) if is_trained else "Before training",
+            _interval(*summary.paired(right, np.zeros_like(right))),
+            ", ".join(f"{100 * x:.0f}" for x in each) if is_trained else "",
+            f"{100 * right[:, is_new].mean():.0f}",
+            *(f"{np.mean([run[key] for run in runs]):,.0f}" for key in costs),
+        ]
+        rows.append(cells if is_trained else [*cells, "", ""])
+    head = ["Method", "Right, %", "By seed", "On new stories, %", "Tokens a reply"]
+    return _table([*head, "Steps", "Seconds"], rows)
+
+
+def _word_gains():
+    """Each arm less each one below it in the table."""
+    arms = _word_arms()
+    better, worse = list(arms)[:-1], list(arms)[1:]
+    rows = [
+        [_label(own), *[""] * place, *(_gain(arms[own], arms[other]) for other in worse[place:])]
+        for place, own in enumerate(better)
+    ]
+    labels = ("the start" if name == word_problems.START else _label(name) for name in worse)
+    return _table(["Points gained by", *(f"Over {label}" for label in labels)], rows)
+
+
+def _word_arms():
+    """The runs of each arm, from the best to the worst, and then the start."""
     arms = {}
     for run in records.stored("words"):
         arms.setdefault(run["name"], []).append(run)
-    start = arms.pop(word_problems.START, None)
-    if not start:
-        return _table([], [])
-    count = min(map(len, arms.values()), default=0)
-    arms = {name: runs[:count] for name, runs in arms.items()}
-    rows = [
-        ["Before training", *_word_scores(start), "", "", "", f"{start[0]['reply_length']:.0f}", ""]
-    ]
-    for name, runs in sorted(arms.items(), key=lambda arm: -_digits(arm[1]).mean()):
-        gains = [
-            _interval(*summary.paired(_digits(runs), _digits(other)), sign="+")
-            if other and other is not runs
-            else ""
-            for other in (start, arms.get("grpo"))
-        ]
-        each = ", ".join(f"{100 * x:.0f}" for x in _digits(runs).mean(axis=1))
-        means = (np.mean([run[key] for run in runs]) for key in ("reply_length", "seconds"))
-        rows.append(
-            [_label(name), *_word_scores(runs), each, *gains, *(f"{x:,.0f}" for x in means)]
-        )
-    head = ["Method", "Right, %", "On new stories, %", "By seed", "Less the start", "Less `grpo`"]
-    return _table([*head, "Tokens a reply", "Seconds"], rows)
+    order = sorted(
+        arms, key=lambda name: (name == word_problems.START, -_digits(arms[name]).mean())
+    )
+    return {name: arms[name] for name in order}
 
 
-def _word_scores(runs):
-    right, is_new = _digits(runs), _digits(runs, "new_story")[0]
-    return [f"{100 * some.mean():.0f}" for some in (right, right[:, is_new])]
+def _gain(own, other):
+    """Over the seeds that both arms have. The start is the same for every seed."""
+    count = len(own) if other[0]["name"] == word_problems.START else min(len(own), len(other))
+    return _interval(*summary.paired(_digits(own[:count]), _digits(other[:count])), sign="+")
 
 
 def _digits(runs, key="right"):

@@ -12,6 +12,8 @@ from study import records
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SOURCE = "https://github.com/arkilpatel/SVAMP"
 BUDGET, HELD_OUT = 60_000, 300
+RATE = 1e-5
+"""What `jaxrefl train` chooses for this model."""
 START = "start"
 """The name of the record for the model before any training."""
 
@@ -28,7 +30,7 @@ def run(name, seed, data, folder):
         task = data
         if name == "sft":  # The lessons that the recipe writes, at the rate that it learns them.
             task = with_responses(data, folder.with_suffix(".json"))
-            settings += [f"learning_rate={1e-5 * jaxrefl.methods.Coached().lesson_rate:g}"]
+            settings += [f"learning_rate={RATE * jaxrefl.methods.Coached().lesson_rate:g}"]
         given = ["--model", MODEL, "--method", name, "--steps", BUDGET, "--seed", seed]
         changes = [word for setting in settings for word in ("--set", setting)]
         _jaxrefl("train", "--task", task, *given, *changes, "--out", folder)
