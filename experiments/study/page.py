@@ -125,12 +125,13 @@ def _api():
 
 
 def _beside_trl():
-    rows, shown = [], (0, 1000, 2000, 4000, 6000, 8000)
-    for label, name in (("jaxrefl", "grpo"), ("TRL", "trl")):
-        if not (seeds := summary.of("sql", name)):
-            return _table([], [])
-        scores = [100 * seeds.at(point) for point in shown]
-        rows.append([label, *(f"{x.mean():.0f} ({x.min():.0f} to {x.max():.0f})" for x in scores)])
+    shown = (1000, 2000, 4000, 6000, 8000)
+    rows = [
+        [f"{label}, seed {seed}", *(f"{100 * run.at(point)[0]:.0f}" for point in shown)]
+        for label, name in (("jaxrefl", "grpo"), ("TRL", "trl"))
+        for seed in design.SEEDS
+        if (run := summary.of("sql", name, [seed]))
+    ]
     return _table(["Tokens", *(f"{point:,}" for point in shown)], rows)
 
 
@@ -142,7 +143,7 @@ def _words():
         costs = ("reply_length", "steps", "seconds") if is_trained else ("reply_length",)
         cells = [
             _label(name) if is_trained else "Before training",
-            _interval(*summary.paired(right, np.zeros_like(right))),
+            _interval(*np.clip(summary.paired(right, np.zeros_like(right)), 0, 1)),
             ", ".join(f"{100 * x:.0f}" for x in each) if is_trained else "",
             f"{100 * right[:, is_new].mean():.0f}",
             *(f"{np.mean([run[key] for run in runs]):,.0f}" for key in costs),
