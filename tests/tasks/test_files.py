@@ -263,6 +263,9 @@ def test_lines_are_counted_across_chunks(load, monkeypatch):
         (["train-latest", "train_devices", "train_retrieval"], False),
         (["train", "gsm8kTest"], True),
         (["pretrain_train", "pretrain_validation"], True),
+        (["pretrain_train", "pretrain_testset"], True),
+        (["pretrain_training", "pretrain_testing"], True),
+        (["train", "trainval"], True),
     ],
 )
 def test_a_folder_is_refused_only_for_names_of_test_data(tmp_path, names, is_refused):

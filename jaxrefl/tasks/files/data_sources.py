@@ -118,7 +118,8 @@ def _files(folder: epath.Path) -> list[epath.Path]:
 def _names_held_out_data(name: str) -> bool:
     """Beside "train" only a whole word counts, since train-latest.csv is no test."""
     marks = "|".join(_HELD_OUT_NAMES)
-    return bool(re.search(rf"(?<![a-z])({marks})(?![a-z])" if "train" in name else marks, name))
+    word = rf"((?<![a-z])|train(ing)?)({marks})(s|ing|uation|sets?|data|dataset|split)?(?![a-z])"
+    return bool(re.search(word if "train" in name else marks, name))
 
 
 def _walk(folder: epath.Path) -> Iterator[epath.Path]:
