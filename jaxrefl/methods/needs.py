@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from jaxrefl import Env, Task, hosts, judges, prompts
 from jaxrefl.acting.environments import kind_of
 from jaxrefl.acting.given_replies import play_given
-from jaxrefl.acting.informing import INFORMATION, Information
+from jaxrefl.acting.informing import IN_TASKS, INFORMATION, Information
 from jaxrefl.acting.play import Play
 from jaxrefl.calls.workers import Pool
 from jaxrefl.errors import require
@@ -19,7 +19,6 @@ _TASKS_TRIED = 8
 _TURNS_TRIED = 32
 _WRONG_PROGRAM = "```python\nprint(0)\n```"
 _WRONG_REPLIES = ("?", "-987654321")
-_IN_TASKS = {"hint": guidance.hint, "solution": guidance.worked_solution}
 
 
 def feedback(
@@ -39,7 +38,7 @@ def feedback(
 
 def more_than_a_verdict(using: Collection[Information] = INFORMATION) -> str:
     """What a user can do for a method that adds the information in `using` to a verdict."""
-    fields = " or ".join(repr(name) for name in _IN_TASKS if name in using)
+    fields = " or ".join(repr(name) for name in IN_TASKS if name in using)
     first = f"Give the tasks a field {fields}, have" if fields else "Have"
     return (
         f"{first} the verifier say what is wrong, or leave out --method: the default method also "
@@ -65,7 +64,7 @@ def only_verdicts(
     if not all(map(guidance.is_bare_verdict, told)):
         return False
     is_added = told[0].level is None  # See `Actor.inform`.
-    readers = [read for name, read in _IN_TASKS.items() if name in using]
+    readers = [read for name, read in IN_TASKS.items() if name in using]
     return not (is_added and any(read(task) for task in tasks for read in readers))
 
 
