@@ -136,21 +136,22 @@ def _beside_trl():
 
 
 def _words():
-    rows = []
-    for name, runs in _word_arms().items():
-        right, is_new = _digits(runs), _digits(runs, "new_story")[0]
-        each, is_trained = right.mean(axis=1), name != word_problems.START
-        costs = ("reply_length", "steps", "seconds") if is_trained else ("reply_length",)
-        cells = [
-            _label(name) if is_trained else "Before training",
-            _interval(*np.clip(summary.paired(right, np.zeros_like(right)), 0, 1)),
-            ", ".join(f"{100 * x:.0f}" for x in each) if is_trained else "",
-            f"{100 * right[:, is_new].mean():.0f}",
-            *(f"{np.mean([run[key] for run in runs]):,.0f}" for key in costs),
-        ]
-        rows.append(cells if is_trained else [*cells, "", ""])
     head = ["Method", "Right, %", "By seed", "On new stories, %", "Tokens a reply"]
+    rows = [_word_row(name, runs) for name, runs in _word_arms().items()]
     return _table([*head, "Steps", "Seconds"], rows)
+
+
+def _word_row(name, runs):
+    def mean(key):
+        return f"{np.mean([run[key] for run in runs]):,.0f}"
+
+    right, is_new = _digits(runs), _digits(runs, "new_story")[0]
+    share = _interval(*np.clip(summary.paired(right, np.zeros_like(right)), 0, 1))
+    on_new, length = f"{100 * right[:, is_new].mean():.0f}", mean("reply_length")
+    if name == word_problems.START:
+        return ["Before training", share, "", on_new, length, "", ""]
+    by_seed = ", ".join(f"{100 * x:.0f}" for x in right.mean(axis=1))
+    return [_label(name), share, by_seed, on_new, length, mean("steps"), mean("seconds")]
 
 
 def _word_gains():
