@@ -14,6 +14,7 @@ from jaxrefl.cli import overrides
 from jaxrefl.entry import Listing
 from jaxrefl.errors import require
 from jaxrefl.loop.restoring import evaluate, require_same, restore
+from jaxrefl.runs import export_folder
 from jaxrefl.runs.address import Address
 from jaxrefl.runs.run import StepOrBest, has_language_model
 
@@ -112,8 +113,7 @@ class Checkpoint:
 
     @hosts.together()
     def export(self, given: "Recipe", folder: str) -> None:
-        is_free = not os.path.exists(folder) or (os.path.isdir(folder) and not os.listdir(folder))
-        require(is_free, f"{folder} is in the way. Name a new or empty folder.")
+        export_folder.require_free(folder)
         self._call("export", given, folder)
         hosts.say(f"Wrote {folder}.")
 

@@ -1,6 +1,7 @@
 """Writes a trained model as a diffusers pipeline."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from jaxrefl.diffusion.models import loading, weight_files
 from jaxrefl.diffusion.models.configs import read_json
 from jaxrefl.diffusion.models.pipeline import Pipeline, Weights
 from jaxrefl.diffusion.schedules import Diffusion, DiffusionSampling
-from jaxrefl.errors import UserError, require
+from jaxrefl.runs import export_folder
 
 _NOISE_SCHEDULE = (
     *("num_train_timesteps", "beta_start", "beta_end", "beta_schedule", "trained_betas"),
@@ -17,10 +18,13 @@ _NOISE_SCHEDULE = (
 )
 
 
-def write(pipeline: Pipeline, weights: Weights, sampling: DiffusionSampling, folder: Path) -> None:
+def write(
+    pipeline: Pipeline,
+    weights: Weights,
+    sampling: DiffusionSampling,
+    folder: str | os.PathLike[str],
+) -> None:
     """The `pipeline`, with these `weights` for its denoiser, and a scheduler for `sampling`."""
-    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-    require(is_free, f"{folder} is in the way. Name a new or empty folder.")
     source = pipeline.folder
     index = read_json(source / loading.INDEX)
     index.pop("_module", None)  # Some old pipelines name a file of code that they do not have.
@@ -32,20 +36,18 @@ def write(pipeline: Pipeline, weights: Weights, sampling: DiffusionSampling, fol
             is_ddim = scheduler["_class_name"] == "DDIMScheduler"
             index["_class_name"] = "DDIMPipeline" if is_ddim else "DDPMPipeline"
 
-    def place(name: str) -> Path:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        return folder / name
+    with export_folder.drafting(folder) as draft:
 
-    try:
+        def place(name: str) -> Path:
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            return draft / name
+
         for name in loading.OTHER_FILES:
             if (source / name).is_file():
                 shutil.copyfile(source / name, place(name))
         place(f"unet/{weight_files.NAME}").write_bytes(weight_files.to_bytes(weights))
-        # The index comes last, so that half an export is not taken for a model.
         for name, document in {**documents, loading.INDEX: index}.items():
             place(name).write_text(json.dumps(document, indent=2) + "\n")
-    except OSError as error:
-        raise UserError(f"Cannot write {folder}: {error}.") from None
 
 
 def _scheduler(pipeline: Pipeline, sampling: DiffusionSampling) -> dict[str, Any]:

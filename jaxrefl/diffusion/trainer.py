@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import pathlib
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -119,8 +118,7 @@ class DiffusionTrainer:
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model as a pipeline of the kind that it came from. Adapters are merged."""
         pipeline, weights = self.policy.pipeline, self.policy.whole_weights()
-        path = pathlib.Path(folder).expanduser()
-        hosts.on_first(lambda: exporting.write(pipeline, weights, self._deployed, path), "export")
+        hosts.on_first(lambda: exporting.write(pipeline, weights, self._deployed, folder), "export")
 
     def state(self) -> tuple[Arrays, Json]:
         data, arrays = self._codec.encode(self.method_state)

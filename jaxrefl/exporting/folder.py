@@ -1,29 +1,25 @@
 """`export`: writes a run's model to a new folder, which appears whole or not at all."""
 
-import contextlib
 import dataclasses
 import os
-import shutil
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
-import safetensors
 
 from jaxrefl import built_in, hosts, mesh
 from jaxrefl.derived import peft, settings, sources
 from jaxrefl.derived.trained import Trained
-from jaxrefl.errors import UserError, require, unknown
+from jaxrefl.errors import require, unknown
 from jaxrefl.exporting import card, tensors
 from jaxrefl.models import ModelInfo
 from jaxrefl.models.families import MULTIMODAL
 from jaxrefl.models.loading import describe_files
 from jaxrefl.models.source import PICTURE_FILES, Derived
-from jaxrefl.runs import erasing, storage
+from jaxrefl.runs import export_folder
 from jaxrefl.runs.address import Address
-from jaxrefl.runs.run import Run, StepOrBest, is_readable_run
+from jaxrefl.runs.run import Run, StepOrBest
 from jaxrefl.training.resuming import trained_tasks
 
 _DTYPES = ("float32", "bfloat16")
@@ -53,7 +49,6 @@ def export(
     """
     if dtype not in _DTYPES:
         raise unknown("dtype", dtype, _DTYPES)
-    require(not storage.is_remote(folder), f"{folder}: export to a local folder, and copy that.")
     given = os.fspath(run.path if isinstance(run, Run) else run)
     address = Address.of(given) or Address(given)
     trained = sources.trained(address.narrowed(role, step))
@@ -66,26 +61,13 @@ def export(
         f"{given} has trained vision weights, which an adapter cannot hold. Export its weights.",
     )
     target = Path(folder).expanduser()
-    _require_apart_from_runs(target)
 
     def write() -> None:
-        with _drafting(target) as draft:
+        with export_folder.drafting(folder) as draft:
             _write(trained, draft, target.resolve(), dtype, adapter)
 
     hosts.on_first(write, "export the model") if jax.distributed.is_initialized() else write()
     return target
-
-
-def _require_apart_from_runs(target: Path) -> None:
-    """Refuses a place among a run's own files, where the run might delete the export."""
-    for path in (Path(os.path.abspath(target)), Path(os.path.realpath(target))):
-        for inner in (path, *path.parents):
-            is_reserved = inner.name.lower() in (*erasing.RESERVED, "lock", "lease")
-            require(
-                not (is_reserved and is_readable_run(storage.locate(inner.parent))),
-                f"{target} is among the files of the run in {inner.parent}. Export to a folder "
-                "outside it.",
-            )
 
 
 def _write(trained: Trained, draft: Path, target: Path, dtype: str, adapter: bool) -> None:
@@ -171,29 +153,3 @@ def _generation(sampling: Mapping[str, Any], info: ModelInfo) -> dict[str, Any]:
 def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, data in files.items():
         (folder / name).write_bytes(data)
-
-
-@contextlib.contextmanager
-def _drafting(folder: Path) -> Iterator[Path]:
-    """A folder beside `folder`, which takes its place once it is complete and on the disk."""
-    try:
-        target = folder.resolve()
-        require(not target.is_file(), f"{folder} is a file. An export needs a new or empty folder.")
-        if target.exists():
-            require(not any(target.iterdir()), f"{folder} is not empty. Export to another folder.")
-            require(
-                target != Path.cwd() and not os.path.ismount(target),
-                f"{folder} is in use, and cannot be replaced. Name a new folder inside it.",
-            )
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", f".{target.name}.", target.parent) as scratch:
-            draft = Path(scratch, "export")  # Unlike `scratch`, it has the usual permissions.
-            draft.mkdir()
-            yield draft
-            for path in filter(Path.is_file, draft.rglob("*")):
-                shutil.copymode(draft / "README.md", path)  # safetensors makes private files.
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
-            draft.rename(target)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise UserError(f"Could not export to {folder}: {error}") from error

@@ -13,12 +13,13 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from jaxrefl import atomic, bounds, hosts, mesh, optim
+from jaxrefl import bounds, hosts, mesh, optim
 from jaxrefl.errors import UserError, require
 from jaxrefl.protein import decoder
 from jaxrefl.protein.alignments import Alignment
 from jaxrefl.protein.decoder import Architecture, Params
 from jaxrefl.protein.tokens import LETTERS, Example, Tokens, flatten, written_rows
+from jaxrefl.runs import export_folder
 
 Loss: TypeAlias = Callable[[jax.Array, jax.Array | None, jax.Array], jax.Array]
 """One number, from [B, T] `logp`, `ref_logp` and `mask`. Equal losses share a compiled program."""
@@ -131,16 +132,13 @@ class Model:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes config.json and model.safetensors, which `load` reads."""
         whole = jax.jit(lambda params: params, out_shardings=mesh.sharding(self.devices, ()))
-        weights, path = jax.device_get(whole(self.params)), pathlib.Path(folder)
+        weights = jax.device_get(whole(self.params))
         config = _FORMAT | {"architecture": dataclasses.asdict(self.architecture)}
 
         def write() -> None:
-            try:
-                path.mkdir(parents=True, exist_ok=True)
-                atomic.write(path / "model.safetensors", safetensors.numpy.save(weights))
-                atomic.write(path / "config.json", json.dumps(config, indent=2).encode())
-            except OSError as error:
-                raise UserError(f"Cannot write the model to {path}: {error}.") from None
+            with export_folder.drafting(folder) as draft:
+                (draft / "model.safetensors").write_bytes(safetensors.numpy.save(weights))
+                (draft / "config.json").write_text(json.dumps(config, indent=2))
 
         hosts.on_first(write, "write the model")
 

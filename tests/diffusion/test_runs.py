@@ -93,6 +93,16 @@ def test_a_checkpoint_is_refused_on_other_starting_weights(tiny, tmp_path):
         experiment(tmp_path / "other").start().restore(arrays, json | {"step": 1})
 
 
+def test_an_export_that_fails_leaves_nothing(tiny, tmp_path, monkeypatch):
+    def fill_the_disk(weights):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("jaxrefl.diffusion.models.weight_files.to_bytes", fill_the_disk)
+    with pytest.raises(UserError, match="No space left"):
+        experiment(tiny).start().export(tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
 def test_evaluation_has_noise_of_its_own_which_never_changes_and_intervals(tiny):
     def is_bright(pixels, prompts):
         return [True, True, False, None, True, True, True, False]
@@ -146,6 +156,8 @@ def test_the_commands_lead_from_a_file_of_prompts_to_pictures_and_a_model(tiny, 
     files = command("sample", str(run.path), "two red rings", "-n", "2").split()
     assert len({Picture.of(file) for file in files}) == 2
     assert "draws from a prompt" in command("sample", str(run.path), status=2)
+    assert "local folder" in command("export", str(run.path), "gs://box/mine", status=2)
+    assert "among the files" in command("export", str(run.path), f"{run.path}/tokens/x", status=2)
     command("export", str(run.path), "mine")
     assert pathlib.Path("mine/model_index.json").exists()
 

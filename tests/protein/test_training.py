@@ -142,6 +142,8 @@ def test_the_commands_and_the_page_lead_from_files_to_an_alignment(command, monk
     command("export", "run", "my-generator")
     exported = protein.load("my-generator", small.ONE_DEVICE.build())
     assert exported.sample(query, depth=4, draws=8).a3m() == written
+    with pytest.raises(jaxrefl.UserError, match="is not empty"):
+        exported.save("run")  # It would replace the run's config.json.
     assert files.from_text(written, "", "")[0].query == query
 
     names = {}
