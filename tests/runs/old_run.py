@@ -1,6 +1,7 @@
-"""The experiment of the run in format_1/, which jaxrefl wrote when its format version was 1.
+"""The experiment of the runs in format_N/, which jaxrefl wrote when its format version was N.
 
-The run's config.json has digests of this code, so the code must stay as it is.
+Their config.json has digests of this code, so the code must stay as it is. Orbax's
+commit_success.txt names the folder where a run was written, so it is emptied, with its checksum.
 """
 
 import dataclasses
