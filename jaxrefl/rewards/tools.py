@@ -63,11 +63,12 @@ class CallMatch(Reward):
         wanted, given = self.wanted(episode.task), self.read(episode.replies)
         reasoned = all(turn.message.content.strip() != turn.reply.strip() for turn in episode.turns)
         formed = given is not None and bool(given) == bool(wanted) and bool(episode.reply.strip())
-        match = 6 * _share(wanted, given or []) - 3 if wanted else 0.0
+        match = 6 * share_matched(wanted, given or []) - 3 if wanted else 0.0
         return {"format": float(formed and (reasoned or not self.reasoning)), "match": match}
 
 
-def _share(wanted: Sequence[Call], given: Sequence[Call]) -> float:
+def share_matched(wanted: Sequence[Call], given: Sequence[Call]) -> float:
+    """From 0 to 1: how many of the names, parameter names and values are right."""
     earned, unused = _jaccard((n for n, _ in wanted), (n for n, _ in given)), list(given)
     for name, arguments in wanted:
         fits = [(_fit(arguments, a), -i) for i, (n, a) in enumerate(unused) if n == name]

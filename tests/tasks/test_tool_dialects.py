@@ -95,4 +95,4 @@ def test_an_xml_call_that_is_cut_off_is_never_run_with_other_arguments():
 def test_a_call_is_matched_against_the_values_that_bfcl_allows(texts, share):
     allowed = {"zip": ["10115", "Berlin"], "urgent": [True], "weight": [2.0, ""]}
     wanted = matching.ground_truth(json.dumps([{"post.ship": allowed}]))
-    assert tools._share(wanted, tools.read_calls(as_xml(**texts))) == share
+    assert tools.share_matched(wanted, tools.read_calls(as_xml(**texts))) == share
