@@ -22,7 +22,7 @@ import jaxrefl
 OUT = pathlib.Path("runs/real-model")
 WARM = OUT / "warm-model"
 SVAMP = OUT / "SVAMP.json"
-PARTS = ("screen", "recipe", "finalists", "trl", "words")
+PARTS = ("screen", "recipe", "finalists", "tuned", "trl", "words")
 
 
 def jobs(part):
@@ -44,6 +44,10 @@ def jobs(part):
             *(("sql", name) for name in best),
             *(("sql", name + design.FASTER) for name in best[:1]),
             *(("api", name) for name in best[:1]),
+        ],
+        "tuned": [
+            ("sql", "distil-single" + design.FASTER),
+            *(("api", "sdpo-forward"), ("api", "rltf-unfloored")),
         ],
         "trl": [("sql", "trl")],
     }

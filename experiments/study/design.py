@@ -35,14 +35,24 @@ ABLATIONS = {
 }
 FASTER = "-faster"
 """After a method's name: the same method at the rate that the recipe takes for its lessons."""
+TUNED = {
+    "distil-single": ("distil", {"group_size": 1}),
+    "sdpo-forward": ("sdpo", {"divergence": jaxrefl.Divergence(alpha=0.0, top_k=100)}),
+    "rltf-unfloored": ("rltf", {"floor": None}),
+}
+"""Papers' methods, each with the setting changed that holds it back on these tasks."""
 _NEEDED = {"reflectrl": {"expert": "expert"}}  # The tasks bring no wrong solutions.
 
 
 def method(name):
-    """A listed method with its defaults and groups no larger than the study's, or an ablation."""
+    """A listed method with its defaults and groups no larger than the study's, or a variant."""
+    name = name.removesuffix(FASTER)
     if name in ABLATIONS:
         return dataclasses.replace(method(RECIPE), **ABLATIONS[name])
-    usual = CATALOGUE[name.removesuffix(FASTER)].make()
+    if name in TUNED:
+        listed, changes = TUNED[name]
+        return dataclasses.replace(method(listed), **changes)
+    usual = CATALOGUE[name].make()
     size = min(usual.group_size, GROUP)
     return dataclasses.replace(usual, group_size=size, **_NEEDED.get(name, {}))
 
