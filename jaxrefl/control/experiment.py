@@ -16,9 +16,11 @@ from jaxrefl.control.trainer import ControlTrainer
 from jaxrefl.errors import require
 from jaxrefl.field_checks import Positive
 from jaxrefl.loop.experiment import BaseExperiment
-from jaxrefl.loop.prepared import Config, PreparedRun
+from jaxrefl.loop.prepared import Config, PreparedRun, RunContext
 from jaxrefl.loop.schedule import Checkpoints
+from jaxrefl.runs import Run
 from jaxrefl.runs.measures import Cost, Measure
+from jaxrefl.runs.pins import pin
 
 _COSTS = {
     "steps": Cost("environment_steps", "steps"),
@@ -116,7 +118,7 @@ class ControlExperiment(BaseExperiment):
             # Steps that are taken again on another machine could lead to other questions.
             saving = dataclasses.replace(self, checkpoints=Checkpoints(every=1))
             return saving.prepare(stored, new_data)
-        return super().prepare(stored, new_data)
+        return _Prepared(super().prepare(stored, new_data).experiment)
 
     def start(self) -> ControlTrainer:
         return ControlTrainer(self)
@@ -127,3 +129,15 @@ class ControlExperiment(BaseExperiment):
         trainer = self.start()
         trainer.adopt(trained)
         return trainer
+
+
+class _Prepared(PreparedRun):
+    """Keeps earlier runs from deleting the checkpoints that this one takes its data from."""
+
+    def start(self, context: RunContext) -> ControlTrainer:
+        self._trainer: ControlTrainer = self.experiment.start()
+        return self._trainer
+
+    def began(self, context: RunContext) -> None:
+        for checkpoint in self._trainer.needed:
+            pin(checkpoint, Run(context.writer.path))

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+from etils import epath
 
 from jaxrefl.control.environments.environment import Environment
 from jaxrefl.control.transitions import Metrics
@@ -51,6 +52,7 @@ class Host:
       loaded: what is slow to make and holds no state, such as a model. All seeds share it.
       records: this step's records by name, for `Run.kept`.
       metrics: this step's. Add to "teacher_queries" what has been asked of a teacher.
+      needed: the checkpoints of other runs that `load` has read. Those runs then keep them.
     """
 
     env: Environment
@@ -63,6 +65,7 @@ class Host:
     loaded: dict[Any, Any] = dataclasses.field(default_factory=dict)
     records: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    needed: set[epath.Path] = dataclasses.field(default_factory=set)
 
     def of(self, name: str) -> "Host":
         """The host of an inner part, with data and a memory of its own."""

@@ -31,6 +31,7 @@ class ControlTrainer:
 
     Attributes:
       states: the method's state, with a first axis of seeds.
+      needed: the checkpoints of other runs that its data come from.
     """
 
     def __init__(self, experiment: "ControlExperiment") -> None:
@@ -45,7 +46,8 @@ class ControlTrainer:
         entropy = [np.random.SeedSequence([e.seed, i]).generate_state(2) for i in range(e.seeds)]
         self._keys = np.stack(entropy)
         self._host_data = None
-        self._host_data = self.method.load(dataclasses.replace(self._host(0), memory={}))
+        loading = dataclasses.replace(self._host(0), memory={})
+        self._host_data, self.needed = self.method.load(loading), loading.needed
         self._data = jax.device_put(self._host_data, seeds.shared)
         self._digest = _digest(self._host_data)
 

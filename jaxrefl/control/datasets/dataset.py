@@ -61,7 +61,7 @@ class Dataset(Source):
         fitter = Fitter(env, example, needs, self.actions == "unit")
         parts, size, episodes = [], 0, 0
         try:
-            for columns in self._columns(env.name):
+            for columns in self._columns(env.name, host):
                 parts.append(fitter(columns))
                 size += sum(x.nbytes for x in jax.tree.leaves(parts[-1]))
                 require(size <= MOST_BYTES, f"{self.path} is above the limit of 16 GiB.")
@@ -75,7 +75,7 @@ class Dataset(Source):
         last = np.flatnonzero(steps.done)[: self.episodes][-1]
         return playback.viewed(host.env, steps[: last + 1])
 
-    def _columns(self, env_name: str) -> Iterator[Columns]:
+    def _columns(self, env_name: str, host: Host) -> Iterator[Columns]:
         text = os.path.expanduser(self.path)
         is_one = os.path.exists(text) or Address.of_any_run(text)
         names = [text] if is_one else sorted(glob.glob(text))
@@ -84,7 +84,7 @@ class Dataset(Source):
             path = pathlib.Path(name)
             suffix = path.suffix.lower()
             if address := Address.of_any_run(name):
-                yield from earlier_runs.read(address)
+                yield from earlier_runs.read(address, host)
             elif path.is_dir():
                 yield from arrays.minari(path, env_name)
             elif suffix == ".npz":

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxrefl.control.datasets.columns import Columns, plain
+from jaxrefl.control.part import Host
 from jaxrefl.errors import require
 from jaxrefl.runs import Run
 from jaxrefl.runs.address import Address
@@ -15,7 +16,7 @@ _BUFFER = "replay-buffer-"
 _STEPS = _BUFFER + "steps-"
 
 
-def read(address: Address) -> Iterator[Columns]:
+def read(address: Address, host: Host) -> Iterator[Columns]:
     """The steps of each seed: one stream after another, each from the start of an episode."""
     run = Run(address.path)
     folder = run.path / "checkpoints" / str(run.step(address.step)) / "control"
@@ -25,6 +26,7 @@ def read(address: Address) -> Iterator[Columns]:
         f"{address} has no buffer. Only an agent with an off-policy learner keeps one.",
     )
     assert item
+    host.needed.add(folder.parent)
     names = [x for x in item.names if x.startswith(_STEPS) and not x.startswith(_STEPS + "info")]
     for seed, written in enumerate(item.read(_BUFFER + "written")):
         ring = {_name(x): item.read(x, (slice(seed, seed + 1),))[0] for x in names}

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 
@@ -14,6 +15,7 @@ from jaxrefl.control.datasets import arrays
 from jaxrefl.control.environments.wrappers import History, Pixels
 from jaxrefl.control.methods.baselines import ControlDQN
 from jaxrefl.errors import UserError
+from jaxrefl.runs import checkpoints
 from tests.control.reuse.parts import host
 
 PENDULUM = control.Gymnasium(id="Pendulum-v1")  # Three numbers, and a torque from -2 to 2.
@@ -172,6 +174,12 @@ def test_an_earlier_run_gives_the_whole_episodes_that_its_ring_still_holds(tmp_p
     assert steps.action.tolist() == [*whole[0].action, *whole[1].action]
     assert steps.time.tolist() == [*whole[0].time, *whole[1].time]
     assert steps.done[len(whole[0].time) - 1]
+
+    replay = control.Replay(capacity=20, prior=f"{tmp_path}/run@1")
+    later = dataclasses.replace(e, method=dataclasses.replace(method, replay=replay), steps=0)
+    jaxrefl.train(later, tmp_path / "later")
+    checkpoints.prune(run.path / "checkpoints", keep=())
+    assert run.checkpoints == [1], "The later run reads it at every start."
 
 
 def test_a_path_on_the_command_line_names_the_prior(tmp_path):
