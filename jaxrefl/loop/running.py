@@ -1,5 +1,6 @@
 """`train`: checks an experiment against its run folder, and hands it to the loop."""
 
+import dataclasses
 import os
 import sys
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from jaxrefl.loop import config as configs, forking, rehearsal
 from jaxrefl.loop.experiment import AnyExperiment, require_experiment
 from jaxrefl.loop.history import History
 from jaxrefl.loop.progress import Progress
+from jaxrefl.loop.schedule import Checkpoints
 from jaxrefl.loop.stepping import Loop
 from jaxrefl.runs import Run, best, storage
 from jaxrefl.runs.writer import Writer, require_room
@@ -59,7 +61,8 @@ def run_experiment(
         require_experiment(experiment)
         path = storage.locate(default_folder(experiment) if out is None else out)
         hosts.require_lasting(path)
-        prepared = experiment.prepare(configs.read_config(path, experiment), new_data)
+        stored = configs.read_config(path, experiment)
+        prepared = _keeping_as_many(experiment, stored).prepare(stored, new_data)
         prepared.experiment.logging.check()
         fresh, schedule = prepared.config(origin), prepared.experiment.schedule
         configs.require_agreement(fresh)
@@ -76,6 +79,15 @@ def run_experiment(
                 require_room(path, fresh)
                 Loop(prepared, history, writer, progress).run()
         return Run(path)
+
+
+def _keeping_as_many(experiment: Any, stored: Mapping[str, Any] | None) -> Any:
+    """A resume that leaves `checkpoints.keep` out must not delete what the run was told to keep."""
+    given = experiment.checkpoints
+    before = stored["experiment"]["checkpoints"]["keep"] if stored else 0
+    if given.keep != Checkpoints().keep or before <= given.keep:
+        return experiment
+    return dataclasses.replace(experiment, checkpoints=dataclasses.replace(given, keep=before))
 
 
 def default_folder(experiment: AnyExperiment) -> str:

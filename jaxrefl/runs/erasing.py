@@ -48,9 +48,10 @@ def require_nothing_lost(run: Run, config: Mapping[str, Any]) -> None:
     if not logged:
         return
     require(
-        saved or not _was_finished_and_saved(run),
-        f"The run in {run.path} has finished, and its checkpoints have been deleted. Training "
-        f"there would replace the records of its {logged} steps. Train into another folder.",
+        saved or not _was_saved(run),
+        f"The run in {run.path} cannot go on, since its checkpoints have been deleted. Starting "
+        f"over would replace the records of its {logged} steps. Train into another folder, or "
+        "delete this one.",
     )
     if logged > max(saved, default=0):
         require(
@@ -61,13 +62,13 @@ def require_nothing_lost(run: Run, config: Mapping[str, Any]) -> None:
         )
 
 
-def _was_finished_and_saved(run: Run) -> bool:
+def _was_saved(run: Run) -> bool:
     logged, folder = len(run.metrics), run.path / "checkpoints"
-    if not _has_ended(run.config["experiment"], logged, run.spent):
-        return False
     if run.config["format_version"] > 1:
         return not (folder / NOT_YET_SAVED).exists()
     # Format 1 has no such file. Its runs evaluated their last step, and then saved it.
+    if not _has_ended(run.config["experiment"], logged, run.spent):
+        return False
     evaluated = [result["step"] for result in run.evaluations]
     return not checkpoints.leftovers(folder) and (logged in evaluated or not evaluated)
 

@@ -11,7 +11,7 @@ import zlib
 import pytest
 
 import jaxrefl
-from jaxrefl import Evaluation, Run, UserError
+from jaxrefl import Checkpoints, Evaluation, Run, UserError
 from jaxrefl.audits import saving as audit_files
 from jaxrefl.loop import forking
 from jaxrefl.runs import erasing, files
@@ -173,6 +173,22 @@ def test_a_finished_run_without_checkpoints_is_not_started_over(out, steps):
     with pytest.raises(UserError, match="checkpoints have been deleted"):
         jaxrefl.train(old_run.experiment(steps), out, quiet=True)
     assert contents(out) == before
+
+
+def test_nor_is_one_that_was_stopped(out):
+    stopped = Run(out)
+    Writer(stopped.path).start(stopped.config | {"experiment": {"steps": 9}}, 2)
+    shutil.rmtree(out / "checkpoints")
+    with pytest.raises(UserError, match="checkpoints have been deleted"):
+        erasing.require_nothing_lost(Run(out), Run(out).config)
+
+
+def test_a_resume_that_does_not_say_how_many_checkpoints_to_keep_deletes_none(out):
+    many = dataclasses.replace(old_run.experiment(4), checkpoints=Checkpoints(every=1, keep=9))
+    jaxrefl.train(many, out, quiet=True)
+    assert jaxrefl.train(old_run.experiment(5), out, quiet=True).checkpoints == [2, 3, 4, 5]
+    few = dataclasses.replace(many, steps=6, checkpoints=Checkpoints(keep=1, keep_best=False))
+    assert jaxrefl.train(few, out, quiet=True).checkpoints == [6]
 
 
 @pytest.mark.parametrize("place", ["checkpoints/9", "episodes/x/y", "kept", "../link/9"])
