@@ -25,10 +25,11 @@ def over_seeds(
 ) -> list[float] | None:
     """Student's interval for the mean of one value from each seed, or None if nothing bounds it.
 
-    A rate's interval stays within 0 and 1, and is at least as wide as Wilson's over all `tasks`.
+    A rate's interval stays within 0 and 1, and is at least as wide as Wilson's over `tasks`. The
+    seeds share their held-out tasks, so more seeds do not narrow that.
     """
     mean, count = float(np.mean(values)), len(values)
-    ends = [*interval(mean, tasks * count)] if is_rate and tasks else []
+    ends = [*interval(mean, tasks)] if is_rate and tasks else []
     if count > 1:
         half = scipy.special.stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(count)
         ends += [mean - half, mean + half]

@@ -136,7 +136,7 @@ def test_a_mistake_is_found_before_anything_runs(tmp_path, experiments, options,
 def test_an_interval_is_students_over_seeds_or_else_wilsons_over_tasks():
     half = 4.3027 * 0.1 / np.sqrt(3)
     assert results.over_seeds([0.4, 0.5, 0.6], 100) == pytest.approx([0.5 - half, 0.5 + half], 1e-3)
-    assert results.over_seeds([1.0, 1.0], 50) == pytest.approx([100 / (100 + 1.96**2), 1], 1e-3)
+    assert results.over_seeds([1.0, 1.0], 50) == pytest.approx([50 / (50 + 1.96**2), 1], 1e-3)
 
 
 def test_retries_can_wait_for_the_end_of_a_run_that_is_evaluated_at_given_tokens(tmp_path):
