@@ -77,14 +77,14 @@ def say(*lines: str, file: TextIO | None = None) -> None:
 
 
 def require_lasting(folder: str | os.PathLike[str]) -> None:
-    """In a JobSet's pod, refuses a run folder that would be deleted with the pod."""
+    """In a JobSet's pod, refuses a folder that would be deleted with the pod."""
     volumes = os.environ.get("JAXREFL_VOLUMES")
     if volumes is not None and "://" not in os.fspath(folder):
         path = pathlib.Path(folder).resolve()
         require(
             any(path.is_relative_to(volume) for volume in volumes.split(":") if volume),
-            f"{path} is on no volume, so the run would be deleted with its pod. Train into a "
-            "folder on gs://, or into one that is mounted with --volume CLAIM=PATH.",
+            f"{path} is on no volume, so it would be deleted with its pod. Name a folder that is "
+            "mounted with --volume CLAIM=PATH or, except for an export, one on gs://.",
         )
 
 

@@ -1,16 +1,18 @@
 """`jaxrefl audit`."""
 
 import json
-import os
 from typing import Any
+
+from etils import epath
 
 from jaxrefl import Run, built_in, hosts
 from jaxrefl.audits import running, saving
 from jaxrefl.audits.catalogue import CATALOGUE
 from jaxrefl.audits.finding import record
-from jaxrefl.cli import overrides, targets
+from jaxrefl.cli import evaluating, overrides, targets
 from jaxrefl.cli.recipe import Recipe
 from jaxrefl.errors import require, unknown
+from jaxrefl.runs import storage
 from jaxrefl.runs.address import Address
 from jaxrefl.runs.run import StepOrBest
 
@@ -44,12 +46,18 @@ def run(
     e, _, number = targets.find(target, Recipe(file, method, task, set=others), step)
     if opened:
         _require_reward(opened, e)
+    hosts.require_lasting(_folder(target, opened, out))
     found = record(running.examine(audit, e, opened, number), key, number)
-    usual = (
-        opened.path / "audits" if opened else f"runs/audits/{os.path.basename(target.rstrip('/'))}"
-    )
-    path = saving.save(found, out or usual)
-    hosts.say(json.dumps(found, indent=2) if as_json else f"{_as_text(found)}\n\n{path}")
+    hosts.say(json.dumps(found, indent=2) if as_json else _as_text(found))
+    path = saving.save(found, _folder(target, opened, out))
+    if not as_json:
+        hosts.say(f"\n{path}")
+
+
+def _folder(target: str, run: Run | None, out: str | None) -> epath.Path:
+    if out or not run:
+        return storage.locate(out or evaluating.new_folder(target, "runs/audits"))
+    return run.path / "audits"
 
 
 def _require_reward(run: Run, experiment: Any) -> None:

@@ -41,8 +41,7 @@ def run(
         require(out is None, f"--out is for replies, and {target} has no language model.")
         checkpoint.evaluate(recipe, as_json)
         return
-    if out is not None:
-        saved_evaluation.require_free(out)
+    saved_evaluation.require_free(new_folder(target) if out is None else out)
     e, trained, number = targets.find(target, recipe, step)
     if trained:
         _require_own_method(trained, e, recipe)
@@ -125,12 +124,12 @@ def _state(run: Run | None, step: int, e: Experiment) -> Any:
     return saved_state.read("state", run, step, e, own_tasks)
 
 
-def new_folder(target: str) -> str:
-    """runs/evals/NAME-N, with the lowest N that is not taken."""
+def new_folder(target: str, parent: str = "runs/evals") -> str:
+    """`parent`/NAME-N, with the lowest N that is not taken."""
     name = re.sub(r"[^\w.@-]+", "-", os.path.basename(target.rstrip("/")))
 
     def find() -> str:
-        folders = (f"runs/evals/{name}-{number}" for number in itertools.count(1))
+        folders = (f"{parent}/{name}-{number}" for number in itertools.count(1))
         return next(folder for folder in folders if not os.path.lexists(folder))
 
     return hosts.on_first(find, "choose a folder")

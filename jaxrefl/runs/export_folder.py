@@ -8,6 +8,7 @@ from pathlib import Path
 
 import safetensors
 
+from jaxrefl import hosts
 from jaxrefl.errors import UserError, require
 from jaxrefl.runs import erasing, storage
 from jaxrefl.runs.run import is_readable_run
@@ -17,6 +18,7 @@ def require_free(folder: str | os.PathLike[str]) -> None:
     """Refuses all but a local folder that is new or empty, and that no run might delete."""
     require(not storage.is_remote(folder), f"{folder}: export to a local folder, and copy that.")
     given = Path(folder).expanduser()
+    hosts.require_lasting(given)
     with _as_user_error(folder):
         _require_apart_from_runs(given)
         target = given.resolve()

@@ -11,12 +11,13 @@ from jaxrefl.runs.pictures import PictureStore
 
 Records = Iterable[Mapping[str, Any]]
 
-_NAMES = ("eval.jsonl", "episodes.jsonl", "tasks.jsonl")
+_NAMES = ("episodes.jsonl", "tasks.jsonl", "eval.jsonl")  # The summary is written last.
 
 
 def require_free(folder: str | os.PathLike[str]) -> None:
-    """Refuses a folder in which saving would overwrite a file."""
+    """Refuses a folder in which saving would overwrite a file, or that would not last."""
     path = storage.locate(folder)
+    hosts.require_lasting(path)
 
     def check() -> None:
         with storage.reading(path):
@@ -38,7 +39,7 @@ def save(
         with storage.writing_to(path):
             storage.make_folder(path)
             store = PictureStore(path)
-            for name, records in zip(_NAMES, (results, episodes, tasks), strict=True):
+            for name, records in zip(_NAMES, (episodes, tasks, results), strict=True):
                 files.replace(path / name, store.as_lines(records))
 
     hosts.on_first(write, "save the evaluation")

@@ -6,6 +6,7 @@ import pathlib
 import pytest
 
 from jaxrefl import Run
+from jaxrefl.audits.finding import Finding
 
 EXPERIMENT = """
 import jaxrefl
@@ -47,6 +48,13 @@ def test_an_audit_follows_the_checkpoints_changes_nothing_and_is_reported(comman
     command("report", "run")
     assert "goodhart-stopping" in pathlib.Path("run/report.html").read_text()
     assert "not at 7" in command("audit", "reward-variance", "run", "--step", "7", status=2)
+
+
+def test_an_audit_of_a_model_replaces_no_other(command, monkeypatch):
+    finding = Finding(summary="Fine.", figures={"tasks": 1}, flagged=False)
+    monkeypatch.setattr("jaxrefl.audits.running.examine", lambda *given: finding)
+    written = [command("audit", "first-answer", "tiny").split()[-1] for _ in range(2)]
+    assert written == [f"runs/audits/tiny-{n}/first-answer.json" for n in (1, 2)]
 
 
 @pytest.mark.slow

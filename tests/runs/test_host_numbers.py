@@ -1,5 +1,7 @@
 """Who a host is, and whether it has the devices and the folders that its job needs."""
 
+import pathlib
+import shutil
 import types
 
 import jax
@@ -94,3 +96,10 @@ def test_a_run_in_a_pod_must_be_on_a_volume(tmp_path, monkeypatch):
     hosts.require_lasting("gs://box/run")
     with pytest.raises(UserError, match="on no volume"):
         jaxrefl.train(common.experiment(), tmp_path / "run")
+
+
+@pytest.mark.parametrize("line", ["eval tiny", "audit first-answer tiny", "export run model"])
+def test_so_must_the_results_of_other_commands(line, command, monkeypatch):
+    shutil.copytree(pathlib.Path(__file__).with_name("format_2"), "run")
+    monkeypatch.setenv("JAXREFL_VOLUMES", "/data")
+    assert "on no volume" in command(*line.split(), status=2)
