@@ -45,10 +45,7 @@ def jobs(part):
             *(("sql", name + design.FASTER) for name in best[:1]),
             *(("api", name) for name in best[:1]),
         ],
-        "tuned": [
-            ("sql", "distil-single" + design.FASTER),
-            *(("api", "sdpo-forward"), ("api", "rltf-unfloored")),
-        ],
+        "tuned": [("sql", "distil-single" + design.FASTER), ("api", "sdpo-forward")],
         "trl": [("sql", "trl")],
     }
     return [(*run, seed) for run in runs[part] for seed in design.SEEDS]

@@ -126,6 +126,13 @@ def test_arms_are_compared_on_the_seeds_that_both_have(monkeypatch):
     assert table[3:5] == ["| `sft` | +50 | +88 |", "| `grpo` |  | +25 |"]
 
 
+def test_a_story_with_one_word_changed_is_not_new():
+    told = ("Ann had five pears and ate two of them", "Ann had five plums and ate two of them")
+    first, retold = (frozenset(text.split()) for text in told)
+    assert not word_problems.is_new(retold, [first])
+    assert word_problems.is_new(frozenset(["Ann", "had", "a", "boat"]), [first, retold])
+
+
 def test_supervised_training_gets_the_recipes_lessons_and_its_split(tmp_path):
     rows = [
         {"ID": f"p{n}", "Body": f"Ann has {n} pears.", "Question": "How many, with 2 more?"}

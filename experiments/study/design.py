@@ -38,7 +38,6 @@ FASTER = "-faster"
 TUNED = {
     "distil-single": ("distil", {"group_size": 1}),
     "sdpo-forward": ("sdpo", {"divergence": jaxrefl.Divergence(alpha=0.0, top_k=100)}),
-    "rltf-unfloored": ("rltf", {"floor": None}),
 }
 """Papers' methods, each with the setting changed that holds it back on these tasks."""
 _NEEDED = {"reflectrl": {"expert": "expert"}}  # The tasks bring no wrong solutions.

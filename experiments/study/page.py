@@ -22,6 +22,10 @@ _ABLATED = {
     ("answers", _RECIPE): "Bare verdicts, but the tasks have answers",
     ("foreign", _RECIPE): "The feedback of another task",
 }
+_TUNED = {
+    "distil-single": "`distil` with `group_size=1`",
+    "sdpo-forward": "`sdpo` with forward KL",
+}
 
 
 def write():
@@ -72,7 +76,7 @@ def plot():
 
 def _sql():
     best = summary.ranked()[: design.FINALISTS]
-    names = [_RECIPE, *best, *(name + design.FASTER for name in best), "grpo"]
+    names = [_RECIPE, *best, *(name + design.FASTER for name in (*best, *design.TUNED)), "grpo"]
     rows = [
         [_label(name), _share(seeds, 1000), _share(seeds, 8000), *_reach(seeds)]
         for name in names
@@ -118,7 +122,7 @@ def _api():
             _share(seeds, 4000),
             f"{seeds.curves('seconds')[:, -1].mean():.0f}",
         ]
-        for name in (_RECIPE, *summary.ranked(), "grpo")
+        for name in (_RECIPE, *design.TUNED, *summary.ranked(), "grpo")
         if (seeds := summary.of("api", name))
     ]
     return _table(["Method", "After 1,000 tokens, %", "After 4,000, %", "Seconds"], rows)
@@ -202,7 +206,7 @@ def _reach(seeds):
     """With the ratio to what GRPO itself needed. Seconds from another processor are left out."""
     grpo, target = _target()
     if not (cost := seeds.cost(target)):
-        return ["Not reached", ""]
+        return [f"Not by {seeds.points[-1]:,}", ""]
     cells = [f"{x:,.0f} ({x / own:.2f})" for x, own in zip(cost, grpo.cost(target), strict=True)]
     is_alike = len({run["processor"] for run in (*seeds.runs, *grpo.runs)}) == 1
     return cells if is_alike else [cells[0], ""]
@@ -210,7 +214,8 @@ def _reach(seeds):
 
 def _label(name):
     usual = name.removesuffix(design.FASTER)
-    return f"`{usual}`" + (", at four times the rate" if usual != name else "")
+    label = _TUNED.get(usual, f"`{usual}`")
+    return label if usual == name else f"{label}, at four times the rate"
 
 
 def _share(seeds, point):

@@ -37,7 +37,7 @@ def run(name, seed, data, folder):
         record = records.of_training(jaxrefl.Run(folder))
         target = [folder, "--set", f"evaluation.limit={HELD_OUT}"]
     measured = folder.with_name(f"{folder.name}-held-out")
-    if not (measured / "tasks.jsonl").exists():
+    if not (measured / "eval.jsonl").exists():
         _jaxrefl("eval", *target, "--set", "evaluation.attempts=1", "--out", measured)
     return record | _of_evaluation(measured, data)
 
@@ -50,14 +50,18 @@ def _of_evaluation(folder, data):
     trained = set(stories.values())
     return {
         "right": "".join(f"{task['first_attempt']:.0f}" for task in tasks),
-        "new_story": "".join(f"{story not in trained:d}" for story in held_out),
+        "new_story": "".join(f"{is_new(story, trained):d}" for story in held_out),
         "reply_length": result["sampled_tokens"] / len(tasks),
     }
 
 
 def _story(row):
-    """SVAMP asks several questions about one story, and changes its numbers."""
-    return " ".join(re.findall(r"[a-z]+", row["Body"].lower()))
+    return frozenset(re.findall(r"[a-z]+", row["Body"].lower()))
+
+
+def is_new(story, others):
+    """SVAMP tells one story many times, with other numbers, names and orders of sentences."""
+    return all(len(story & other) < 0.7 * len(story | other) for other in others)
 
 
 def with_responses(data, path):
