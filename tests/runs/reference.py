@@ -2,11 +2,13 @@
 
 import atexit
 import functools
+import json
 import pathlib
 import shutil
 import tempfile
 
 import jaxrefl
+from jaxrefl.runs import files as run_files
 from tests import common
 from tests.runs import subject
 
@@ -28,6 +30,9 @@ def unbroken():
 def killed_after(step, out):
     """Makes `out` a run that was killed just before its last save, with `step` saved."""
     shutil.copytree(unbroken().path, out)
+    config = jaxrefl.Run(out).config
+    config["experiment"]["checkpoints"]["keep"] = jaxrefl.Checkpoints().keep
+    run_files.replace(jaxrefl.Run(out).path / "config.json", json.dumps(config))
     for later in range(step + 2, 7, 2):
         shutil.rmtree(out / "checkpoints" / str(later))
     return out
