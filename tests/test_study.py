@@ -126,6 +126,14 @@ def test_arms_are_compared_on_the_seeds_that_both_have(monkeypatch):
     assert table[3:5] == ["| `sft` | +50 | +88 |", "| `grpo` |  | +25 |"]
 
 
+def test_seconds_of_different_processors_are_not_averaged(monkeypatch):
+    alike = {"name": "sft", "right": "10", "new_story": "11", "reply_length": 9}
+    runs = [("quick", 10, 100), ("quick", 20, 200), ("slow", 60, 900)]
+    stored = [alike | {"processor": p, "steps": n, "seconds": s} for p, n, s in runs]
+    monkeypatch.setattr(records, "stored", lambda task: stored)
+    assert "| 30 | 150 |\n" in page.filled("<!-- words -->\n<!-- end -->")
+
+
 def test_a_story_with_one_word_changed_is_not_new():
     told = ("Ann had five pears and ate two of them", "Ann had five plums and ate two of them")
     first, retold = (frozenset(text.split()) for text in told)

@@ -146,8 +146,10 @@ def _words():
 
 
 def _word_row(name, runs):
-    def mean(key):
-        return f"{np.mean([run[key] for run in runs]):,.0f}"
+    """Seconds from another processor than the first seed's are left out."""
+
+    def mean(key, some=runs):
+        return f"{np.mean([run[key] for run in some]):,.0f}"
 
     right, is_new = _digits(runs), _digits(runs, "new_story")[0]
     share = _interval(*np.clip(summary.paired(right, np.zeros_like(right)), 0, 1))
@@ -155,7 +157,8 @@ def _word_row(name, runs):
     if name == word_problems.START:
         return ["Before training", share, "", on_new, length, "", ""]
     by_seed = ", ".join(f"{100 * x:.0f}" for x in right.mean(axis=1))
-    return [_label(name), share, by_seed, on_new, length, mean("steps"), mean("seconds")]
+    seconds = mean("seconds", [run for run in runs if run["processor"] == runs[0]["processor"]])
+    return [_label(name), share, by_seed, on_new, length, mean("steps"), seconds]
 
 
 def _word_gains():
