@@ -96,6 +96,17 @@ def test_b_star_takes_the_temperature_and_threshold_with_the_best_balance(make):
     assert {row.temperature for row in rows} == {1}
 
 
+@pytest.mark.parametrize(
+    ("hot", "gain"), [(["1 a", "1 b"], (1 - 1 / 2) / 2), (["1 a", "0"], 0)], ids=["better", "alike"]
+)
+def test_b_star_has_acted_if_its_choice_gains_though_it_drops_no_right_reply(hot, gain):
+    """The cold probe has one right reply of the two that are enough."""
+    method = selftrain.BSTaR(group_size=2, temperatures=(0.5, 1.5), enough=2, process=None)
+    _, actor = gather(method, ["1", "0", *hot])
+    assert mean(actor, "right_replies_dropped") == 0
+    assert mean(actor, selftrain.ENTRIES["b-star"].acts) == gain
+
+
 def test_b_star_lowers_its_threshold_for_right_replies_with_a_poor_score():
     """Right at 0.8 and 0.9, wrong at 0.85. All three: 2/2 * 2/3. The best alone: 1/2 * 1."""
     given = {"1 a": -1.0, "1 b": -0.5, "0": 4.25}

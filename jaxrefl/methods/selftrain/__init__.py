@@ -30,7 +30,7 @@ __all__ = [
 ENTRIES = {
     "raft": Listing(RAFT, "abstract", simpler="sft", acts="best_over_mean"),
     "expert-iteration": Listing(ExpertIteration, "abstract", simpler="raft", acts="tasks_solved"),
-    "b-star": Listing(BSTaR, "code", simpler="expert-iteration", acts="right_replies_dropped"),
+    "b-star": Listing(BSTaR, "code", simpler="expert-iteration", acts="balance_gain"),
     "re-rest": Listing(
         ReReST,
         "abstract",

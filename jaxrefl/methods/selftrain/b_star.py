@@ -76,6 +76,8 @@ class BSTaR(Rounds):
         others = self._sample(actor, rest, temperature, "attempt")
         worth = {**probes[row], **others}
         actor.log(balance=balance.max(), temperature=temperature, threshold=threshold)
+        untuned = balance[:, _THRESHOLDS == _RIGHT_FROM_WRONG]
+        actor.log(balance_gain=(balance.max() - untuned).mean().round(9))
         actor.log(right_replies_dropped=[x <= threshold for e, x in worth.items() if e.solved])
         kept = self.imitate(actor, [e for e, x in worth.items() if x > threshold])
         unsearched = dataclasses.replace(self.search, expansions=0)
