@@ -15,12 +15,14 @@ import jaxrefl
 from jaxrefl import entry, methods, testbed
 from jaxrefl.compile_cache import free_programs_if_many
 from jaxrefl.methods.catalogue import CATALOGUE, FOR_TEXT
+from jaxrefl.testbed.tasks import verify
 from tests import common
 
 FIRST_STAGE = 3
 PLANNED_STEPS, MOST_STEPS = 40, 80  # When a mechanism first acts depends on the samples.
 SIZES = ("group_size", "epochs", "minibatches")
 ROOTS = {"sft", "grpo", "reward-model"}
+JUDGE_REPLACES_VERIFIER = {"prompted-reward", "rlhs", "self-judged-rl"}
 
 
 def at_its_defaults(name):
@@ -32,6 +34,18 @@ def with_short_stages(method):
         return method
     stages = {x: with_short_stages(getattr(method, x)) for x in ("first", "then")}
     return dataclasses.replace(method, steps=min(method.steps, FIRST_STAGE), **stages)
+
+
+def with_scores_reversed(experiment):
+    """A good judge agrees with the verifier, so that two updates would differ only if it erred."""
+
+    def reverse(reply, task):
+        return 1 - verify(reply, task).score
+
+    tasks = [dataclasses.replace(task, verifier=reverse) for task in experiment.task_set.train]
+    return dataclasses.replace(
+        experiment, tasks=dataclasses.replace(experiment.task_set, train=tasks)
+    )
 
 
 def last_stage_begins(method):
@@ -118,6 +132,8 @@ def test_at_its_defaults_it_acts_and_its_update_is_not_the_simpler_methods(train
     free_programs_if_many()
     listing, method = CATALOGUE[name], at_its_defaults(name)
     experiment = testbed.experiment(listing.make())
+    if name in JUDGE_REPLACES_VERIFIER:
+        experiment = with_scores_reversed(experiment)
     if name in ROOTS:
         own = Training(experiment, method)
         own.step()
@@ -136,3 +152,13 @@ def test_a_mechanism_that_is_off_is_found_out(trained):
     finding = functools.partial(acts_and_differs, experiment, most_steps=PLANNED_STEPS)
     assert finding(narrow, plain, "loss") == "the updates are the same"
     assert finding(plain, plain, "memory_reads") == "memory_reads stayed 0"
+
+
+@pytest.mark.slow
+def test_a_judge_that_is_not_heeded_is_found_out(trained):
+    heeded = at_its_defaults("prompted-reward")
+    experiment = with_scores_reversed(testbed.experiment(heeded))
+    finding = functools.partial(acts_and_differs, experiment, most_steps=3)
+    assert finding(heeded, methods.GRPO(), "loss") == "yes"
+    unheeded = dataclasses.replace(heeded, reward=None)
+    assert finding(unheeded, methods.GRPO(), "loss") == "the updates are the same"
