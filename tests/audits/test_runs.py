@@ -61,15 +61,16 @@ def test_an_audit_of_a_model_replaces_no_other(command, monkeypatch):
 @pytest.mark.xdist_group("testbed")
 def test_copies_start_from_the_run_and_further_seeds_from_its_model(trained, command):
     def audit(name, *settings):
-        changes = [word for x in (*settings, "limit=24") for word in ("--set", f"audit.{x}")]
+        changes = [word for x in (*settings, "audit.limit=24") for word in ("--set", x)]
         return command("audit", name, "run", "--json", *changes)
 
-    command(
-        "train", "--model", "testbed", "--method", "grpo", "--set", "mesh.fsdp=1", "--out", "run"
-    )
-    found = json.loads(audit("reward-precision-study", "steps=1"))
+    # Fine-tuning learns the task under any seed, but this audit needs to see wrong replies.
+    command("train", "--model", "testbed", "--method", "sft", "--set=mesh.fsdp=1", "--out", "run")
+    with_mistakes = ("sampling.temperature=1.5", "audit.least=1")
+    found = json.loads(audit("reward-precision-study", "audit.steps=1", *with_mistakes))
     assert found["figures"]["solved (rules)"] > 0.3  # The model itself solves 1 in 16.
-    found = json.loads(audit("reflection-dynamics-metrics", "seeds=2", "supervised=false"))
+    two_seeds = ("audit.seeds=2", "audit.supervised=false")
+    found = json.loads(audit("reflection-dynamics-metrics", *two_seeds))
     own, again = (series["y"] for series in found["plots"][0]["series"])
     assert own != again and max(own[0], again[0]) < 0.2 and min(own[-1], again[-1]) > 0.3
     other = ("--set", "method.epochs=2")
