@@ -22,7 +22,6 @@ FIRST_STAGE = 3
 PLANNED_STEPS, MOST_STEPS = 40, 80  # When a mechanism first acts depends on the samples.
 SIZES = ("group_size", "epochs", "minibatches")
 ROOTS = {"sft", "grpo", "reward-model"}
-JUDGE_REPLACES_VERIFIER = {"prompted-reward", "rlhs", "self-judged-rl"}
 
 
 def at_its_defaults(name):
@@ -46,6 +45,20 @@ def with_scores_reversed(experiment):
     return dataclasses.replace(
         experiment, tasks=dataclasses.replace(experiment.task_set, train=tasks)
     )
+
+
+def with_malformed_replies(experiment):
+    """On well-formed replies some rewards agree, and the model seldom writes another kind."""
+    hot = dataclasses.replace(experiment.sampling, temperature=2.0)
+    return dataclasses.replace(experiment, sampling=hot)
+
+
+def experiment_for(name):
+    """One in which the method does not have to wait for a rare event to differ."""
+    experiment = testbed.experiment(CATALOGUE[name].make())
+    if name in ("prompted-reward", "rlhs", "self-judged-rl"):
+        return with_scores_reversed(experiment)
+    return with_malformed_replies(experiment) if name in ("skill-rm", "tier") else experiment
 
 
 def last_stage_begins(method):
@@ -130,10 +143,7 @@ def test_its_listing_names_a_metric_and_a_chain_of_simpler_methods(name):
 @pytest.mark.parametrize("name", FOR_TEXT)
 def test_at_its_defaults_it_acts_and_its_update_is_not_the_simpler_methods(trained, name):
     free_programs_if_many()
-    listing, method = CATALOGUE[name], at_its_defaults(name)
-    experiment = testbed.experiment(listing.make())
-    if name in JUDGE_REPLACES_VERIFIER:
-        experiment = with_scores_reversed(experiment)
+    listing, method, experiment = CATALOGUE[name], at_its_defaults(name), experiment_for(name)
     if name in ROOTS:
         own = Training(experiment, method)
         own.step()
@@ -157,8 +167,7 @@ def test_a_mechanism_that_is_off_is_found_out(trained):
 @pytest.mark.slow
 def test_a_judge_that_is_not_heeded_is_found_out(trained):
     heeded = at_its_defaults("prompted-reward")
-    experiment = with_scores_reversed(testbed.experiment(heeded))
-    finding = functools.partial(acts_and_differs, experiment, most_steps=3)
+    finding = functools.partial(acts_and_differs, experiment_for("prompted-reward"), most_steps=8)
     assert finding(heeded, methods.GRPO(), "loss") == "yes"
     unheeded = dataclasses.replace(heeded, reward=None)
     assert finding(unheeded, methods.GRPO(), "loss") == "the updates are the same"
