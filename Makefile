@@ -7,8 +7,8 @@ SPECIAL := gpu or gpu_compiler or gpu_interpreter or tpu_compiler
 QUICK := not (slow or $(SPECIAL))
 
 # Collects only the files that use the mark, since others import PyTorch. A skipped test fails it.
-every_test_marked = $(NEWEST)/python -m pytest -n 2 -p tests.no_skips -m $(1) \
-	$(shell grep -rlw --include='test_*.py' 'mark.$(1)' tests)
+every_test_marked = $(NEWEST)/python -m pytest -n 2 --dist loadgroup -p tests.no_skips \
+	-m $(1) $(shell grep -rlw --include='test_*.py' 'mark.$(1)' tests)
 
 .PHONY: demo test lint test-slow test-newest test-gpu-compiler test-tpu-compiler
 .PHONY: gpu test-gpu benchmarks

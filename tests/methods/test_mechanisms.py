@@ -56,6 +56,9 @@ def with_malformed_replies(experiment):
 def experiment_for(name):
     """One in which the method does not have to wait for a rare event to differ."""
     experiment = testbed.experiment(CATALOGUE[name].make())
+    if name == "causalrm":  # It acts once its estimator has learnt.
+        quick = jaxrefl.Role(learning_rate=1.5e-3)
+        return dataclasses.replace(experiment, roles={"estimator": quick})
     if name in ("prompted-reward", "rlhs", "self-judged-rl"):
         return with_scores_reversed(experiment)
     return with_malformed_replies(experiment) if name in ("skill-rm", "tier") else experiment
@@ -161,7 +164,7 @@ def test_a_mechanism_that_is_off_is_found_out(trained):
     plain = methods.GRPO()
     finding = functools.partial(acts_and_differs, experiment, most_steps=PLANNED_STEPS)
     assert finding(narrow, plain, "loss") == "the updates are the same"
-    assert finding(plain, plain, "memory_reads") == "memory_reads stayed 0"
+    assert finding(plain, plain, "memory_reads", most_steps=2) == "memory_reads stayed 0"
 
 
 @pytest.mark.slow

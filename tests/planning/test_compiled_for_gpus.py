@@ -17,7 +17,7 @@ from jaxrefl.sampling import compiled, draft_text, verifying
 from jaxrefl.sampling.draw import Rules
 from tests import common, gpu_compiler
 
-pytestmark = pytest.mark.gpu_compiler
+pytestmark = [pytest.mark.gpu_compiler, pytest.mark.xdist_group("compiled-for-gpus")]
 
 EXPERIMENTS = pathlib.Path(__file__).parents[2] / "experiments"
 WIDTH, VOCABULARY, PAGES = 1024, 49_152, 1000
